@@ -1,0 +1,1 @@
+"""The core: it knows no framework, no terminal and no plugin."""

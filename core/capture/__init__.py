@@ -1,0 +1,1 @@
+"""Live runs: what a backend reports to."""

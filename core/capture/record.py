@@ -1,0 +1,181 @@
+"""What a backend reports: a Record per tensor, and an Op with Values where someone looks."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tensorstep.core.errors import NotRecordedError, TensorstepError
+from tensorstep.core.model import Array, Site, Stats, Tensor
+from tensorstep.core.statistics import statistics
+
+if TYPE_CHECKING:
+    from tensorstep.core.capture.watch import Watch
+
+
+@dataclass(eq=False)
+class LiveSite(Site):
+    """A site, with what the run's watches want of it."""
+
+    executions: list[int] = field(default_factory=lambda: [0])  # shared by all sites of a name
+    listed: bool = True  # whether --watch and --exclude let it be recorded
+    watches: Sequence[Watch] = ()
+    before: bool = False  # each of its ops must be announced before it runs
+    after: bool = False  # each of its ops must be reported, not only the suspicious ones
+
+
+@dataclass(slots=True, eq=False)
+class Record:
+    """One tensor as the run remembers it. Its edges are cut when it leaves the run's window."""
+
+    id: int
+    site: Site
+    slot: int
+    step: int
+    execution: int
+    inputs: Sequence[Record]
+    form: tuple[str, tuple[int, ...], str]  # dtype, shape, device
+    time: float = 0.0
+    kinds: int = 0
+    # Set by an observer that follows this tensor's buffer: every op that reads it is reported.
+    taint: Any = None
+    stats: Stats | None = None
+    array: Array | None = None  # a copy of the value, if one was kept
+    position: int = -1  # of the value in the trace file
+    layout: Any = None  # the backend's own
+
+    def detached(self, array: Array | None, inputs: Sequence[Record] = ()) -> Record:
+        """A copy that keeps nothing else alive."""
+        when = (self.step, self.execution)
+        return Record(
+            self.id, self.site, self.slot, *when, inputs, self.form, self.time, self.kinds,
+            array=array,
+        )  # fmt: skip
+
+
+class Value(Tensor):
+    """A tensor as an op saw it: perhaps a view of what `record` describes.
+
+    Backends subclass it. `value()` shares memory with the program, so copy what you keep.
+    """
+
+    __slots__ = ("record",)
+
+    def __init__(self, record: Record) -> None:
+        self.record = record
+
+    def array(self) -> Array | None:
+        """The elements; None if they are gone or cannot be read."""
+        return self.record.array
+
+    def whole(self) -> Array | None:
+        """The elements of the tensor that `record` describes."""
+        return self.array()
+
+    def positions(self) -> tuple[Array, int] | None:
+        """Where each element lies in its buffer, and the buffer's length in elements."""
+        array = self.array()
+        return None if array is None else (np.arange(array.size).reshape(array.shape), array.size)
+
+    def replace(self, array: Array) -> None:
+        """Give the program other elements in place of these."""
+        raise TensorstepError(f"{self.name} cannot be replaced: its backend only observes it")
+
+    def value(self) -> Array:
+        if (array := self.array()) is None:
+            raise NotRecordedError(f"the value of {self.name} cannot be read")
+        view = array.view()
+        view.flags.writeable = False
+        return view
+
+    @property
+    def site(self) -> Site:
+        return self.record.site
+
+    @property
+    def slot(self) -> int:
+        return self.record.slot
+
+    @property
+    def step(self) -> int:
+        return self.record.step
+
+    @property
+    def execution(self) -> int:
+        return self.record.execution
+
+    @property
+    def dtype(self) -> str:
+        return self.record.form[0]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.record.form[1])
+
+    @property
+    def device(self) -> str:
+        return self.record.form[2]
+
+    @property
+    def kinds(self) -> int:
+        return self.record.kinds
+
+    @property
+    def stats(self) -> Stats:
+        return self.record.stats or statistics(self.value())
+
+
+class Preserved(Value):
+    """An operand as it was before its op overwrote it: a copy, or nothing."""
+
+    __slots__ = ("_array", "_original")
+
+    def __init__(self, original: Value, *, copy: bool) -> None:
+        super().__init__(original.record)
+        array = original.array() if copy else None
+        self._array = None if array is None else array.copy()
+        self._original = original
+
+    def array(self) -> Array | None:
+        return self._array
+
+    def whole(self) -> Array | None:
+        same = self._original.shape == tuple(self.record.form[1])
+        return self._array if same else None
+
+    def positions(self) -> tuple[Array, int] | None:
+        return self._original.positions()
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._original.shape
+
+
+@dataclass(slots=True)
+class Op:
+    """One execution of an op. Python numbers among its operands stand as they are.
+
+    `beneath` is the earlier content of a buffer that the op wrote only a part of. `route`, for an
+    op that moves elements, does the same moves on one stand-in per operand.
+    """
+
+    site: LiveSite
+    operands: Sequence[Value | float]
+    outputs: Sequence[Value] = ()
+    beneath: Record | None = None
+    route: Callable[[Sequence[Any]], Array] | None = None
+
+    @property
+    def inputs(self) -> list[Value]:
+        return [operand for operand in self.operands if isinstance(operand, Value)]
+
+
+def strided_positions(shape: Sequence[int], strides: Sequence[int], offset: int) -> Array:
+    """The buffer position of each element of a strided view."""
+    positions = np.array(offset)
+    for length, stride in zip(shape, strides, strict=True):
+        positions = np.add.outer(positions, np.arange(length) * stride)
+    return positions

@@ -1,0 +1,55 @@
+"""How a run is configured."""
+
+from __future__ import annotations
+
+import re
+from argparse import Namespace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tensorstep.core.errors import TensorstepError
+
+if TYPE_CHECKING:
+    from tensorstep.core.document import Document
+    from tensorstep.core.session import Session
+
+GIB = 1 << 30
+
+
+@dataclass
+class Settings:
+    program: str = ""
+    output: Path | None = None
+    force: bool = False
+    values: bool = False
+    embed_source: bool = False
+    disk_budget: int | None = None  # bytes; by default 10 GiB, or half of the free space
+    memory_budget: int = GIB  # bytes of values that watches keep
+    watch: str | None = None
+    exclude: str | None = None
+    keep_going: bool = False
+    defer_checks: bool = False  # read checks in batches on the CPU too, as on a GPU
+    # Shows a finding when it is made. Without it, a finding is only raised.
+    show: Callable[[Document], object] | None = None
+    # Opened where the run pauses, if `script` is given or there is a terminal.
+    frontend: Callable[[Session], object] | None = None
+    script: Sequence[str] | None = None
+    options: Namespace = field(default_factory=Namespace)  # those that plugins add to `run`
+
+    def __post_init__(self) -> None:
+        for pattern in filter(None, (self.watch, self.exclude)):
+            compile_pattern(pattern)
+
+    def lists(self, name: str) -> bool:
+        """Whether a tensor of this name is recorded."""
+        wanted = not self.watch or re.match(self.watch, name)
+        return bool(wanted) and not (self.exclude and re.match(self.exclude, name))
+
+
+def compile_pattern(pattern: str) -> re.Pattern[str]:
+    try:
+        return re.compile(pattern)
+    except re.error as error:
+        raise TensorstepError(f"bad regular expression {pattern!r}: {error}") from None

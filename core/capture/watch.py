@@ -1,0 +1,84 @@
+"""How a feature takes part in a run."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import KW_ONLY, dataclass
+
+from tensorstep.core.capture.record import Op, Record, Value
+from tensorstep.core.model import Site
+
+
+class Listener:
+    """Hears where values take effect. Override what you need."""
+
+    def loss(self, value: Value) -> None:
+        """Gradients of this value are about to be computed."""
+
+    def updating(self, gradients: Sequence[Record]) -> None:
+        """An update from these gradients is certain to be applied next."""
+
+    def updated(self, variables: Sequence[Value], gradients: Sequence[Record]) -> None:
+        """An update was applied. `variables` holds at least those that are now non-finite."""
+
+    def skipped(self) -> None:
+        """An update was left out."""
+
+    def model_called(self, *, training: bool) -> None:
+        """The program starts an outermost call of its model."""
+
+    def escaped(self, value: Value) -> None:
+        """A followed value leaves its framework: as a number, as text, or for another library."""
+
+    def checked(self, value: Value) -> None:
+        """The program asks whether a followed value is finite."""
+
+    def saved(self, values: Sequence[Value]) -> None:
+        """The program writes these values to a file; at least the followed ones are given."""
+
+    def failed(self, op: Op, error: BaseException) -> None:
+        """An op raised. The program may still catch the error."""
+
+    def kept(self) -> Iterable[Record]:
+        """Records that the debugger should show although they may have left the run's window."""
+        return ()
+
+    def finish(self, error: BaseException | None) -> None:
+        """The program has ended, perhaps with an uncaught error. Complete `run.outcome` now."""
+
+
+@dataclass(eq=False)
+class Watch:
+    """Which tensors to watch, and what to do with them.
+
+    `tensors` is a pattern that matches from the start of a name, or a test of the site. With
+    `suspicious`, only ops that make a non-finite value or read a followed one count, and healthy
+    ops cost nothing more. A callback that raises is reported, and its watch is removed.
+    """
+
+    tensors: str | Callable[[Site], object] = ""
+    _: KW_ONLY
+    observer: Callable[[Value], object] | None = None  # called with each output
+    before: Callable[[Op], object] | None = None
+    after: Callable[[Op], object] | None = None
+    listener: Listener | None = None
+    suspicious: bool = False
+    summarise: bool = False  # keep statistics for the debugger
+    keep: bool = False  # keep values for the debugger, within the memory budget
+    pause: bool = False  # open the debugger before the op
+    name: str = "a watch"  # what is no longer done if it fails
+
+    def __post_init__(self) -> None:
+        if isinstance(self.tensors, str):
+            re.compile(self.tensors)
+
+    def matches(self, site: Site) -> bool:
+        if isinstance(self.tensors, str):
+            return re.match(self.tensors, site.tensor_name(0)) is not None
+        return bool(self.tensors(site))
+
+    @property
+    def wants_every_output(self) -> bool:
+        wanted = self.observer or self.after or self.summarise or self.keep
+        return bool(wanted) and not self.suspicious

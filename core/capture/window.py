@@ -1,0 +1,67 @@
+"""The latest records of a run, which is all that it holds in memory."""
+
+from collections import deque
+from collections.abc import Iterator
+from itertools import chain
+
+from tensorstep.core.capture.record import Record
+from tensorstep.core.model import Array
+
+_AT_LEAST = 5_000  # records, so that a short program is there in full
+_AT_MOST = 250_000  # records, however long a step is
+BATCH = 16_384  # a long step is closed in pieces of this many records
+
+
+class Window:
+    """The current step and the one before it, and the values that watches keep."""
+
+    def __init__(self, memory_budget: int) -> None:
+        self.open: list[Record] = []
+        self.dropped = 0
+        self.values_dropped = False
+        self._closed: deque[list[Record]] = deque()
+        self._count = 0
+        self._kept: deque[Record] = deque()
+        self._budget = self._room = memory_budget
+
+    def __iter__(self) -> Iterator[Record]:
+        return chain(*self._closed, self.open)
+
+    def close(self, step: int, spare: int = 0) -> list[Record]:
+        """Close and return the open batch, but for its last `spare` records."""
+        cut = len(self.open) - spare
+        batch, self.open = self.open[:cut], self.open[cut:]
+        if batch:
+            self._closed.append(batch)
+            self._count += len(batch)
+        while self._closed and (
+            self._count > _AT_MOST
+            or (self._closed[0][-1].step < step and self._count - len(self._closed[0]) > _AT_LEAST)
+        ):
+            self._drop(self._closed.popleft())
+        return batch
+
+    def keep(self, record: Record, array: Array) -> None:
+        """Keep a copy of a value. The oldest ones make room."""
+        if array.nbytes > self._budget:
+            self.values_dropped = True
+            return
+        while array.nbytes > self._room:
+            self.values_dropped = True
+            self._release()
+        record.array = array.copy()
+        self._room -= array.nbytes
+        self._kept.append(record)
+
+    def _release(self) -> None:
+        record = self._kept.popleft()
+        self._room += record.array.nbytes if record.array is not None else 0
+        record.array = None
+
+    def _drop(self, batch: list[Record]) -> None:
+        self._count -= len(batch)
+        self.dropped += len(batch)
+        for record in batch:
+            record.inputs = ()  # or a parameter would keep its whole history alive
+        while self._kept and self._kept[0].id <= batch[-1].id:
+            self._release()

@@ -1,0 +1,65 @@
+"""The objects that hooks hand over, apart from Filter and Watch."""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser, Namespace
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from tensorstep.core.capture.run import Run
+    from tensorstep.core.capture.tracer import Tracer
+    from tensorstep.core.registry import Registry
+    from tensorstep.core.session import Session
+
+
+@dataclass(frozen=True)
+class Command:
+    """A debugger command. The handler returns a str, a dataclass or a Document.
+
+    `arguments` adds arguments to the command's parser. `complete` gets the word being typed and
+    gives the candidates for a positional argument.
+    """
+
+    name: str
+    handler: Callable[[Session, Namespace], object]
+    help: str = ""
+    aliases: Sequence[str] = ()
+    arguments: Callable[[ArgumentParser], object] | None = None
+    complete: Callable[[Session, str], Iterable[str]] | None = None
+
+
+@dataclass(frozen=True)
+class View:
+    """What a renderer may know besides the result."""
+
+    session: Session
+    width: int = 100
+
+
+@dataclass(frozen=True)
+class Backend:
+    """A framework. `attach` is called once a run's program has imported `module`."""
+
+    name: str
+    module: str
+    attach: Callable[[Run], Tracer]
+
+
+@dataclass(frozen=True)
+class Subcommand:
+    """`tensorstep NAME`. The handler returns the exit status."""
+
+    name: str
+    handler: Callable[[Registry, Namespace], int]
+    help: str = ""
+    arguments: Callable[[ArgumentParser], object] | None = None
+
+
+@dataclass(frozen=True)
+class RunOption:
+    """Options of `tensorstep run`. Their values arrive in `run.settings.options`."""
+
+    name: str
+    arguments: Callable[[ArgumentParser], object]

@@ -1,0 +1,172 @@
+"""The program's source: which files are the user's, what they are called, and their lines."""
+
+import ast
+import linecache
+import os
+import site
+import sysconfig
+import warnings
+from functools import cache
+from types import CodeType, FrameType, TracebackType
+
+from tensorstep.core.model import Frame
+
+_HOME = os.path.dirname(os.path.dirname(__file__))
+_OURS = (_HOME + os.sep, os.path.dirname(os.path.realpath(__file__)) + os.sep)
+_PACKAGE_FOLDERS = ("site-packages", "dist-packages")
+_INTERACTIVE = ("<string>", "<stdin>", "<python-input", "<ipython-input", "<doctest")
+_LONGEST_STATEMENT = 12  # lines; of a longer one only the line in question is stored
+
+
+def is_ours(filename: str) -> bool:
+    return filename.startswith(_OURS)
+
+
+@cache
+def _library_roots() -> tuple[str, ...]:
+    paths = sysconfig.get_paths()
+    roots = [*site.getsitepackages(), site.getusersitepackages(), paths["stdlib"]]
+    return tuple(root + os.sep for root in roots)
+
+
+@cache
+def _inside_library(filename: str) -> str | None:
+    """The file's path within the library folder that holds it; None for the user's own."""
+    parts = filename.split(os.sep)
+    for index in reversed(range(len(parts))):
+        if parts[index] in _PACKAGE_FOLDERS:
+            return "/".join(parts[index + 1 :])
+    for root in _library_roots():
+        if filename.startswith(root):
+            return filename.removeprefix(root)
+    if os.path.dirname(filename) == sysconfig.get_path("scripts"):
+        return parts[-1]
+    if filename.startswith("<") and not filename.startswith(_INTERACTIVE):
+        return filename
+    return None
+
+
+class Sources:
+    """The files of one run. They go by relative paths, which say nothing about the machine."""
+
+    def __init__(self, *, embed: bool = False) -> None:
+        self.own_roots: tuple[str, ...] = ()  # installed code that was asked for by name
+        self._embed = embed
+        self._directory = os.getcwd()
+        self._names: dict[str, str] = {}
+        self._lines: dict[str, list[str]] = {}
+        self._statements: dict[str, dict[int, tuple[int, int]]] = {}
+
+    def is_users(self, filename: str) -> bool:
+        if is_ours(filename):
+            return False
+        return _inside_library(filename) is None or filename.startswith(self.own_roots)
+
+    def frame(self, code: CodeType, line: int) -> Frame:
+        return Frame(
+            self.name(code.co_filename), line, code.co_name, self.is_users(code.co_filename)
+        )
+
+    def innermost(self, frame: FrameType | None) -> Frame | None:
+        """The user's line that is running in this frame or its callers."""
+        while frame and not self.is_users(frame.f_code.co_filename):
+            frame = frame.f_back
+        return self.frame(frame.f_code, frame.f_lineno or 0) if frame else None
+
+    def raised_at(self, traceback: TracebackType | None) -> Frame | None:
+        """The user's innermost line in a traceback."""
+        found = None
+        while traceback:
+            if self.is_users(traceback.tb_frame.f_code.co_filename):
+                found = self.frame(traceback.tb_frame.f_code, traceback.tb_lineno or 0)
+            traceback = traceback.tb_next
+        return found
+
+    def name(self, filename: str) -> str:
+        if filename not in self._names:
+            name = _inside_library(filename)
+            if name is None:
+                name = filename if filename.startswith("<") else self._relative(filename)
+            self._names[filename] = name
+            if self.is_users(filename):  # read now: it may be edited while the program runs
+                linecache.checkcache(filename)
+                self._lines[name] = [line.rstrip() for line in linecache.getlines(filename)]
+        return self._names[filename]
+
+    def whole(self) -> dict[str, dict[int, str]]:
+        """Every line of the user's files that were seen."""
+        return {name: dict(enumerate(lines, 1)) for name, lines in self._lines.items()}
+
+    def to_store(self, frame: Frame) -> tuple[int, list[str]]:
+        """The lines that a trace keeps for a frame, and the number of the first."""
+        lines = self._lines.get(frame.file, [])
+        if self._embed:
+            return 1, lines
+        first, last = self.statement(frame)
+        return first, lines[first - 1 : last]
+
+    def statement(self, frame: Frame) -> tuple[int, int]:
+        """The first and last line of the statement that a frame is in."""
+        if frame.file not in self._statements:
+            self._statements[frame.file] = _statement_spans(self._lines.get(frame.file, []))
+        return self._statements[frame.file].get(frame.line, (frame.line, frame.line))
+
+    def text(self, frame: Frame) -> str:
+        first, last = self.statement(frame)
+        return "\n".join(self._lines.get(frame.file, [])[first - 1 : last])
+
+    def _relative(self, filename: str) -> str:
+        path = os.path.join(self._directory, filename)
+        same_drive = os.path.splitdrive(path)[0] == os.path.splitdrive(self._directory)[0]
+        return os.path.relpath(path, self._directory) if same_drive else os.path.basename(path)
+
+
+def _statement_spans(lines: list[str]) -> dict[int, tuple[int, int]]:
+    try:
+        tree = parse_quietly("\n".join(lines))
+    except (SyntaxError, ValueError, RecursionError):
+        return {}
+    spans = {}
+    for node in ast.walk(tree):
+        if isinstance(node, ast.stmt) and not hasattr(node, "body") and node.end_lineno:
+            span = (node.lineno, node.end_lineno)
+            if 0 < span[1] - span[0] < _LONGEST_STATEMENT and not isinstance(node, ast.Match):
+                spans.update(dict.fromkeys(range(span[0], span[1] + 1), span))
+    return spans
+
+
+def parse_quietly(source: str | bytes) -> ast.Module:
+    """Parse source whose warnings Python has given already."""
+    with silenced_warnings():
+        return ast.parse(source)
+
+
+class silenced_warnings:
+    """Unlike catch_warnings, this does not make the program's earlier warnings show again."""
+
+    def __enter__(self) -> None:
+        self._filters = warnings.filters
+        warnings.filters = [("ignore", None, Warning, None, 0)]
+
+    def __exit__(self, *exception: object) -> None:
+        warnings.filters = self._filters
+
+
+def without_our_frames(error: BaseException) -> BaseException:
+    """Drop tensorstep's frames from the tracebacks of an exception and of its causes."""
+    seen: set[int] = set()
+    pending: list[BaseException | None] = [error]
+    while pending:
+        if (current := pending.pop()) is None or id(current) in seen:
+            continue
+        seen.add(id(current))
+        kept, entry = [], current.__traceback__
+        while entry:
+            if not is_ours(entry.tb_frame.f_code.co_filename):
+                kept.append(entry)
+            entry = entry.tb_next
+        for item in reversed(kept):
+            entry = TracebackType(entry, item.tb_frame, item.tb_lasti, item.tb_lineno)
+        current.__traceback__ = entry
+        pending += [current.__cause__, current.__context__, *getattr(current, "exceptions", ())]
+    return error

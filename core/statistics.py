@@ -1,0 +1,156 @@
+"""Statistics of an array: right for every dtype, and without a floating-point warning."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from tensorstep.core.dtypes import is_inexact
+from tensorstep.core.model import NAN, NEG_INF, POS_INF, Array, Stats
+
+_CHUNK = 1 << 16  # elements; several passes over a chunk stay in the cache
+_ONES = np.ones(_CHUNK, np.float32)
+_BLAS = (np.dtype(np.float32), np.dtype(np.float64))
+_NOTHING = Stats(0, 0, 0, 0)
+
+
+def kinds_in(array: Array) -> int:
+    """Which of NAN, POS_INF and NEG_INF the array holds."""
+    if array.dtype in _BLAS:
+        # A finite sum of squares proves every element finite, in one pass.
+        if array.flags.c_contiguous and math.isfinite(np.vdot(array, array)):
+            return 0
+    elif not is_inexact(array.dtype):
+        return 0
+    kinds = 0
+    with np.errstate(all="ignore"):
+        for chunk in _chunks(array):
+            chunk = _real_parts(_widened(chunk))
+            low, high = chunk.min(), chunk.max()
+            if low != low:
+                kinds |= NAN
+                low, high = np.fmin.reduce(chunk), np.fmax.reduce(chunk)
+            kinds |= NEG_INF * bool(low == -np.inf) | POS_INF * bool(high == np.inf)
+    return kinds
+
+
+def elements_of(array: Array, kinds: int) -> Array:
+    """True where the array holds a value of one of these kinds."""
+    array = _widened(array)
+    if array.dtype.kind == "c":
+        return np.asarray(elements_of(array.real, kinds) | elements_of(array.imag, kinds))
+    found = np.isnan(array) if kinds & NAN else np.zeros(array.shape, bool)
+    for kind, value in ((POS_INF, np.inf), (NEG_INF, -np.inf)):
+        if kinds & kind:
+            found |= array == value
+    return np.asarray(found)
+
+
+def statistics(array: Array) -> Stats:
+    """Counts and moments. Complex values are summarised by magnitude; text has no moments."""
+    if array.dtype.kind in "OSUTMm" or array.dtype.names:
+        return Stats(0, 0, 0)
+    with np.errstate(all="ignore"):
+        parts = [_summarise(_widened(chunk)) for chunk in _chunks(array)]
+    if len(parts) == 1:
+        return parts[0][1]
+    return _merge(parts)
+
+
+def statistics_of_runs(flat: Array, starts: Sequence[int]) -> list[Stats]:
+    """Statistics of many small non-empty arrays that lie end to end in `flat`, as float64."""
+    offsets = np.asarray(starts)
+    sizes = np.diff(offsets, append=flat.size)
+    with np.errstate(all="ignore"):
+        low, high = np.minimum.reduceat(flat, offsets), np.maximum.reduceat(flat, offsets)
+        zero = np.add.reduceat(flat == 0, offsets, dtype=np.int32)
+        mean = np.where(low == high, low, np.add.reduceat(flat, offsets) / sizes)
+        spread = flat - np.repeat(mean, sizes)
+        std = np.sqrt(np.add.reduceat(np.square(spread, out=spread), offsets) / sizes)
+        doubtful = ~np.isfinite(std) | ((std < 1e-140) & (low != high))
+    rows = zip(zero.tolist(), low.tolist(), high.tolist(), mean.tolist(), std.tolist(), strict=True)
+    found = [Stats(0, 0, 0, *row) for row in rows]
+    for index in np.flatnonzero(doubtful).tolist():
+        found[index] = statistics(flat[offsets[index] : offsets[index] + sizes[index]])
+    return found
+
+
+def _chunks(array: Array) -> Iterator[Array]:
+    """The elements in memory order, as one-dimensional pieces."""
+    array = array.transpose(np.argsort(array.strides)[::-1]) if array.ndim > 1 else array
+    if array.flags.c_contiguous or array.size <= _CHUNK:
+        flat = array.reshape(-1)
+        for start in range(0, flat.size, _CHUNK):
+            yield flat[start : start + _CHUNK]
+        return
+    rows = max(1, _CHUNK * len(array) // array.size)
+    for start in range(0, len(array), rows):
+        yield from _chunks(array[start] if rows == 1 else array[start : start + rows])
+
+
+def _widened(array: Array) -> Array:
+    """Narrow floats as float32, which holds them exactly and has fast loops."""
+    if array.dtype.itemsize < 4 and is_inexact(array.dtype):
+        return array.astype(np.float32)
+    return array
+
+
+def _real_parts(chunk: Array) -> Array:
+    return np.concatenate([chunk.real, chunk.imag]) if chunk.dtype.kind == "c" else chunk
+
+
+def _summarise(chunk: Array) -> tuple[int, Stats]:
+    """The number of finite elements in a chunk, and its statistics."""
+    if chunk.dtype.kind == "c":
+        negative = (chunk.real == -np.inf) | (chunk.imag == -np.inf)
+        size = np.minimum(np.abs(chunk.astype(np.complex128)), np.finfo(np.float64).max)
+        size[np.isinf(chunk)] = np.inf
+        chunk = np.where(np.isnan(chunk), np.nan, np.where(negative, -np.inf, size))
+    elif chunk.dtype.kind != "f":
+        chunk = chunk.astype(np.float64)
+    low, high = float(chunk.min()), float(chunk.max())
+    nan = neg_inf = pos_inf = 0
+    if not math.isfinite(low) or not math.isfinite(high):
+        nan = int(np.count_nonzero(np.isnan(chunk))) if low != low else 0
+        neg_inf = int(np.count_nonzero(chunk == -np.inf))
+        total, chunk = chunk.size, chunk[np.isfinite(chunk)]
+        pos_inf = total - chunk.size - nan - neg_inf
+        if not chunk.size:
+            return 0, Stats(nan, neg_inf, pos_inf, 0)
+        low, high = float(chunk.min()), float(chunk.max())
+    zero = int(np.count_nonzero(chunk == 0)) if low <= 0 <= high else 0
+    mean, std = (low, 0.0) if low == high else _moments(chunk, max(-low, high))
+    return chunk.size, Stats(nan, neg_inf, pos_inf, zero, low, high, mean, std)
+
+
+def _moments(chunk: Array, largest: float) -> tuple[float, float]:
+    if chunk.dtype == np.float32 and 1e-15 < largest < 1e15:
+        mean = float(chunk.dot(_ONES[: chunk.size])) / chunk.size
+        square = float(chunk.dot(chunk)) / chunk.size
+        if mean * mean < 0.8 * square:  # beyond this the subtraction would lose digits
+            return mean, math.sqrt(square - mean * mean)
+    # A power of two scales exactly, and keeps the squares in range.
+    scale = math.ldexp(1.0, math.frexp(largest)[1] - 1)
+    wide = np.divide(chunk, scale, dtype=np.float64)
+    mean = float(wide.sum()) / wide.size
+    wide -= mean
+    return mean * scale, math.sqrt(float(wide.dot(wide)) / wide.size) * scale
+
+
+def _merge(parts: list[tuple[int, Stats]]) -> Stats:
+    nan, neg_inf, pos_inf, zero = (sum(part[i] or 0 for _, part in parts) for i in range(4))
+    finite = [(count, *(x or 0.0 for x in part[4:])) for count, part in parts if count]
+    if not finite:
+        return _NOTHING._replace(nan=int(nan), neg_inf=int(neg_inf), pos_inf=int(pos_inf))
+    counts, lows, highs, means, stds = zip(*finite, strict=True)
+    low, high, total = min(lows), max(highs), sum(counts)
+    mean, std = low, 0.0
+    if low != high:
+        scale = math.ldexp(1.0, math.frexp(max(-low, high))[1] - 1)
+        mean = sum(n * (m / scale) for n, m in zip(counts, means, strict=True)) / total
+        spread = sum(
+            n * ((s / scale) ** 2 + (m / scale - mean) ** 2)
+            for n, m, s in zip(counts, means, stds, strict=True)
+        )
+        mean, std = mean * scale, math.sqrt(spread / total) * scale
+    return Stats(int(nan), int(neg_inf), int(pos_inf), int(zero), low, high, mean, std)

@@ -1,0 +1,1 @@
+"""Recorded runs: the Trace interface and the .tstep file."""

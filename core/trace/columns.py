@@ -1,0 +1,82 @@
+"""A trace's rows, one per tensor, held as one NumPy array per field."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import chain
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tensorstep.core.model import UNCHECKED, Array, Stats
+
+
+class Form(NamedTuple):
+    """What many tensors have in common. `debug_op` tells apart tfdbg's dumps of one tensor."""
+
+    dtype: str
+    shape: tuple[int, ...] | None
+    device: str = ""
+    debug_op: str = ""
+
+
+# Each column's dtype, and what it holds where nothing is known.
+COLUMNS: dict[str, tuple[str, Any]] = {
+    "site": ("<u4", 0),
+    "slot": ("<u4", 0),
+    "step": ("<u4", 0),
+    "execution": ("<u4", 0),
+    "form": ("<u4", 0),
+    "time": ("<f8", 0.0),
+    "kinds": ("u1", UNCHECKED),
+    "listed": ("?", True),
+    "input_count": ("<u4", 0),
+    "inputs": ("<i8", 0),  # not one per row: input_count of them per row, end to end
+    "nan": ("<i8", -1),
+    "neg_inf": ("<i8", -1),
+    "pos_inf": ("<i8", -1),
+    "zero": ("<i8", -1),
+    "min": ("<f8", math.nan),
+    "max": ("<f8", math.nan),
+    "mean": ("<f8", math.nan),
+    "std": ("<f8", math.nan),
+    "value": ("<i8", -1),  # negative if the value was not kept; otherwise up to the reader
+}
+
+
+class Columns(dict[str, Array]):
+    """Columns by name. Each is loaded on first use; one that `load` lacks is all unknown."""
+
+    def __init__(self, count: int, load: Callable[[str], Any]) -> None:
+        self.count = count
+        self._load = load
+
+    def __missing__(self, name: str) -> Array:
+        dtype, default = COLUMNS[name]
+        values = self._load(name)
+        if values is None:
+            values = np.full(0 if name == "inputs" else self.count, default, dtype)
+        column = self[name] = np.asarray(values, dtype)
+        return column
+
+    @classmethod
+    def of(cls, count: int, columns: Mapping[str, Any]) -> "Columns":
+        return cls(count, columns.get)
+
+    def stats_at(self, row: int) -> Stats:
+        counts = [self[name][row].item() for name in Stats._fields[:4]]
+        figures = [self[name][row].item() for name in Stats._fields[4:]]
+        return Stats(
+            *(None if n < 0 else n for n in counts), *(x if x == x else None for x in figures)
+        )
+
+
+def stats_columns(stats: Sequence[Stats]) -> dict[str, Array]:
+    table = np.array(list(chain.from_iterable(stats)), np.float64).reshape(-1, len(Stats._fields))
+    counts = table[:, :4]
+    counts[np.isnan(counts)] = -1
+    return dict(zip(Stats._fields, table.T, strict=True))
+
+
+def edge_columns(inputs: Iterable[Sequence[int]]) -> dict[str, list[int]]:
+    inputs = list(inputs)
+    return {"input_count": list(map(len, inputs)), "inputs": list(chain.from_iterable(inputs))}

@@ -1,0 +1,25 @@
+"""Finds the reader for a path."""
+
+import os
+from pathlib import Path
+
+from tensorstep.core.errors import TensorstepError
+from tensorstep.core.registry import Registry
+from tensorstep.core.trace.reader import read_tstep
+from tensorstep.core.trace.trace import Trace
+
+
+def open_trace(path: str | os.PathLike[str], registry: Registry | None = None) -> Trace:
+    """The trace in a .tstep file, or in any format that a plugin reads."""
+    path, registry = Path(path), registry or Registry()
+    try:
+        path.stat()
+        trace: Trace | None = read_tstep(path) or registry.first(
+            "tensorstep_open_trace", Trace, path=path
+        )
+    except OSError as error:
+        raise TensorstepError(f"cannot open {path}: {error.strerror}") from error
+    if trace is None:
+        raise TensorstepError(f"{path} {'holds no' if path.is_dir() else 'is not a'} trace")
+    trace.registry = registry
+    return trace

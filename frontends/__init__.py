@@ -1,0 +1,1 @@
+"""Frontends show Documents and collect commands."""

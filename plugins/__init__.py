@@ -1,0 +1,1 @@
+"""The built-in features, on the hooks that a third party gets."""

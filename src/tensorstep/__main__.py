@@ -1,0 +1,5 @@
+import sys
+
+from tensorstep.frontends.cli import main
+
+sys.exit(main())
