@@ -19,7 +19,8 @@ class Command:
     """A debugger command. The handler returns a str, a dataclass or a Document.
 
     `arguments` adds arguments to the command's parser. `complete` gets the word being typed and
-    gives the candidates for a positional argument.
+    gives the candidates for a positional argument. `rest` names the last positional argument if
+    that is an expression: it then gets the rest of the line as typed, spaces and `>` included.
     """
 
     name: str
@@ -28,6 +29,7 @@ class Command:
     aliases: Sequence[str] = ()
     arguments: Callable[[ArgumentParser], object] | None = None
     complete: Callable[[Session, str], Iterable[str]] | None = None
+    rest: str | None = None
 
 
 @dataclass(frozen=True)
@@ -59,7 +61,11 @@ class Subcommand:
 
 @dataclass(frozen=True)
 class RunOption:
-    """Options of `tensorstep run`. Their values arrive in `run.settings.options`."""
+    """Options of `tensorstep run`. Their values arrive in `run.settings.options`.
+
+    `check` is called before the program starts, and raises TensorstepError to refuse them.
+    """
 
     name: str
     arguments: Callable[[ArgumentParser], object]
+    check: Callable[[Registry, Namespace], object] | None = None

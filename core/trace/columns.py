@@ -41,6 +41,10 @@ COLUMNS: dict[str, tuple[str, Any]] = {
     "std": ("<f8", math.nan),
     "value": ("<i8", -1),  # negative if the value was not kept; otherwise up to the reader
 }
+# Columns that some formats add, and a .tstep file does not store.
+OPTIONAL_COLUMNS: dict[str, tuple[str, Any]] = {
+    "dump_size": ("<i8", -1),  # bytes on disk; where it is negative, the value's own count
+}
 
 
 class Columns(dict[str, Array]):
@@ -51,7 +55,7 @@ class Columns(dict[str, Array]):
         self._load = load
 
     def __missing__(self, name: str) -> Array:
-        dtype, default = COLUMNS[name]
+        dtype, default = COLUMNS.get(name) or OPTIONAL_COLUMNS[name]
         values = self._load(name)
         if values is None:
             values = np.full(0 if name == "inputs" else self.count, default, dtype)

@@ -10,12 +10,13 @@ from typing import Any, overload
 
 import numpy as np
 
-from tensorstep.core.errors import NotRecordedError, UnknownTensorError, unknown
+from tensorstep.core.errors import NotRecordedError, UnknownTensorError
 from tensorstep.core.filter import Filter, filter_named
-from tensorstep.core.model import UNCHECKED, Array, Role, Site, Stats, Tensor
+from tensorstep.core.model import UNCHECKED, Array, Site, Stats, Tensor
 from tensorstep.core.registry import Registry
 from tensorstep.core.statistics import kinds_in, statistics
 from tensorstep.core.trace.columns import Columns, Form
+from tensorstep.core.trace.names import Names
 from tensorstep.core.verdict import Outcome, Place
 
 
@@ -52,28 +53,25 @@ class Trace:
                 f"{name} was produced {len(executions)} times; choose one of "
                 f"trace.executions({name!r})"
             )
-        return executions[-1]
+        return executions.latest()
 
     def __contains__(self, name: str) -> bool:
-        return len(self._rows_named(name)) > 0
+        return len(self.names.rows(name)) > 0
 
     def __repr__(self) -> str:
         return f"<Trace of {len(self.tensors)} tensors>"
 
+    @cached_property
+    def names(self) -> Names:
+        return Names(self)
+
     def executions(self, name: str) -> Tensors:
-        """Every tensor of this name. A node with one output may go without its slot."""
-        rows = self._rows_named(name)
-        if not len(rows):
-            raise UnknownTensorError(unknown("tensor", name, self.tensors.names()))
-        slots = np.unique(self.columns["slot"][rows]).tolist()
-        if len(slots) > 1:
-            choices = ", ".join(f"{name}:{slot}" for slot in slots)
-            raise UnknownTensorError(f"{name} has several outputs; choose one of {choices}")
-        return Tensors(self, rows)
+        """Every tensor of this name: `[DEVICE:]NODE[:SLOT[:DEBUG_OP]]`."""
+        return Tensors(self, self.names.executions(name))
 
     def at(self, place: Place) -> TraceTensor | None:
         """The tensor that a verdict speaks of, if the trace holds it."""
-        rows = self._rows_named(place.tensor)
+        rows = self.names.rows(place.tensor)
         rows = rows[self.columns["execution"][rows] == place.execution]
         return TraceTensor(self, int(rows[-1])) if len(rows) else None
 
@@ -99,6 +97,21 @@ class Trace:
         chosen = np.fromiter((bool(wanted(site)) for site in self.sites), bool, len(self.sites))
         return chosen[self.columns["site"]]
 
+    def group(self, rows: Array, *names: str) -> tuple[Array, Array]:
+        """Groups of the rows that agree in these columns: one row of each, and each row's group."""
+        keys, count = np.zeros(len(rows), np.int64), 1
+        for name in names:
+            column = self.columns[name][rows]
+            span = int(column.max(initial=0)) + 1
+            keys, count = _numbered(keys * span + column, count * span)
+        firsts = np.empty(count, np.int64)
+        firsts[keys[::-1]] = rows[::-1]
+        return firsts, keys
+
+    @cached_property
+    def has_debug_ops(self) -> bool:
+        return any(form.debug_op for form in self.forms)
+
     @cached_property
     def sites_by_name(self) -> dict[str, list[int]]:
         named = defaultdict(list)
@@ -110,15 +123,15 @@ class Trace:
     def _input_starts(self) -> Array:
         return np.concatenate([[0], np.cumsum(self.columns["input_count"], dtype=np.int64)])
 
-    def _rows_named(self, name: str) -> Array:
-        node, colon, slot = name.rpartition(":")
-        if not (colon and slot.isdecimal() and node in self.sites_by_name):
-            node, slot = name, ""
-        sites = self.sites_by_name.get(node, [])
-        rows = np.flatnonzero(np.isin(self.columns["site"], sites))
-        if slot and self.sites[sites[0]].role is not Role.VARIABLE:
-            return rows[self.columns["slot"][rows] == int(slot)]  # type: ignore[no-any-return]
-        return rows
+
+def _numbered(keys: Array, span: int) -> tuple[Array, int]:
+    """Keys below `span` as 0, 1, 2... in their order, and how many there are."""
+    if span > 4 * len(keys) + 65536:
+        values, numbers = np.unique(keys, return_inverse=True)
+        return numbers, len(values)
+    present = np.zeros(span, bool)  # much faster than sorting
+    present[keys] = True
+    return np.cumsum(present)[keys] - 1, int(present.sum())
 
 
 class Tensors(Sequence["TraceTensor"]):
@@ -152,10 +165,29 @@ class Tensors(Sequence["TraceTensor"]):
 
     def names(self) -> list[str]:
         """The distinct names."""
-        columns, sites = self.trace.columns, self.trace.sites
-        keys = columns["site"][self.rows].astype(np.int64) << 32 | columns["slot"][self.rows]
-        names = (sites[key >> 32].tensor_name(key & 0xFFFFFFFF) for key in np.unique(keys).tolist())
-        return list(dict.fromkeys(names))
+        return self.trace.names.full_names(self.rows)
+
+    def latest(self) -> TraceTensor:
+        """Of the executions of a name, the latest at or before the harm, or else the last."""
+        outcome = self.trace.outcome
+        if outcome and outcome.verdict:  # with --keep-going, the trace goes on after it
+            before = self.rows[self.trace.columns["step"][self.rows] <= outcome.verdict.step]
+            if len(before):
+                return TraceTensor(self.trace, int(before[-1]))
+        return self[-1]
+
+    def execution(self, number: int) -> TraceTensor:
+        """Of the executions of a name, the one with this number. -1 is the last."""
+        if -len(self) <= number < 0:
+            return self[number]
+        numbers = self.trace.columns["execution"][self.rows]
+        if not len(found := self.rows[numbers == number]):
+            low, high = numbers.min(), numbers.max()
+            held = f"only execution {low}" if low == high else f"executions {low} to {high}"
+            raise UnknownTensorError(
+                f"{self[0].name} has no execution {number}; the trace holds {held}"
+            )
+        return TraceTensor(self.trace, int(found[-1]))
 
     def split(self, filter: Filter) -> tuple[Tensors, Tensors]:
         """Those that pass a filter, and those of which too little was recorded to tell."""

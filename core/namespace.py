@@ -1,0 +1,80 @@
+"""The names that an expression may use."""
+
+import re
+from collections import OrderedDict
+from collections.abc import Iterator, Mapping
+
+from tensorstep.core.errors import UnknownTensorError
+from tensorstep.core.model import Array
+from tensorstep.core.trace.trace import Trace, TraceTensor
+
+_INDEXED = re.compile(r"(.*)\[\s*(-?\d{1,18})\s*\]", re.DOTALL)
+
+
+class Namespace(Mapping[str, object]):
+    """Tensors, under their names in backticks, and variables, under their plain names.
+
+    A tensor's key is `[DEVICE:]NODE[:SLOT[:DEBUG_OP]][[EXECUTION]]`. The values that were used
+    last are cached, up to `budget` bytes. Iteration gives only the variables.
+    """
+
+    def __init__(
+        self, trace: Trace, variables: Mapping[str, object] | None = None, budget: int = 256 << 20
+    ) -> None:
+        self.trace = trace
+        self.variables: Mapping[str, object] = {} if variables is None else variables
+        self.chosen: dict[str, TraceTensor] = {}  # what each recurring bare name was taken to mean
+        self._cache: OrderedDict[int, Array] = OrderedDict()
+        self._budget = self._room = budget
+
+    def __getitem__(self, key: str) -> object:
+        if not _is_tensor(key):
+            return self.variables[key]
+        return self._value(self.tensor(key[1:-1].strip()))
+
+    def __contains__(self, key: object) -> bool:
+        if not isinstance(key, str) or not _is_tensor(key):
+            return key in self.variables
+        try:
+            self.tensor(key[1:-1].strip())
+        except UnknownTensorError:
+            return False
+        return True
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.variables)
+
+    def __len__(self) -> int:
+        return len(self.variables)
+
+    def tensor(self, text: str) -> TraceTensor:
+        """The tensor that the text between backticks means."""
+        if (indexed := _INDEXED.fullmatch(text)) and text not in self.trace:
+            return self.trace.executions(indexed[1]).execution(int(indexed[2]))
+        executions = self.trace.executions(text)
+        if len(executions) == 1:
+            return executions[0]
+        if self.trace.outcome and not self.trace.stopped:
+            raise UnknownTensorError(
+                f"{text} was produced {len(executions)} times; choose one, "
+                f"from `{text}[{executions[0].execution}]` to `{text}[-1]`"
+            )
+        # A tfdbg dump has no outcome, and its expressions have always meant the first.
+        self.chosen[text] = executions.latest() if self.trace.stopped else executions[0]
+        return self.chosen[text]
+
+    def _value(self, tensor: TraceTensor) -> Array:
+        if tensor.row in self._cache:
+            self._cache.move_to_end(tensor.row)
+            return self._cache[tensor.row]
+        value = tensor.value()
+        if value.nbytes <= self._budget:
+            self._room -= value.nbytes
+            while self._room < 0:
+                self._room += self._cache.popitem(last=False)[1].nbytes
+            self._cache[tensor.row] = value
+        return value
+
+
+def _is_tensor(key: str) -> bool:
+    return len(key) > 1 and key[0] == key[-1] == "`"

@@ -1,0 +1,156 @@
+"""Finds the rows that a typed name stands for."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from tensorstep.core.document import printable
+from tensorstep.core.errors import UnknownTensorError, unknown
+from tensorstep.core.model import Array, Role
+
+if TYPE_CHECKING:
+    from tensorstep.core.trace.trace import Trace
+
+PLAIN_DUMPS = ("", "DebugIdentity")  # the debug ops that a name without one means
+
+
+class Reference(NamedTuple):
+    """`[DEVICE:]NODE[:SLOT[:DEBUG_OP]]`, taken apart. The node is one that the trace has."""
+
+    node: str
+    slot: int | None = None
+    debug_op: str | None = None
+    device: str | None = None
+
+
+class Names:
+    def __init__(self, trace: Trace) -> None:
+        self._trace = trace
+
+    def parse(self, text: str) -> Reference | None:
+        """Any part may hold colons, so the parts are told by the nodes and devices there are."""
+        if found := self._parse_on_any_device(text):
+            return found
+        for at in (at for at, character in enumerate(text) if character == ":"):
+            device = text[:at]
+            if self._devices_called(device) and (
+                found := self._parse_on_any_device(text[at + 1 :])
+            ):
+                return found._replace(device=device)
+        return None
+
+    def rows(self, text: str) -> Array:
+        """Every row that fits the name; none if it is unknown."""
+        reference = self.parse(text)
+        return self.rows_of(reference) if reference else np.zeros(0, np.int64)
+
+    def rows_of(self, reference: Reference) -> Array:
+        trace, columns = self._trace, self._trace.columns
+        chosen = np.zeros(len(trace.sites), bool)
+        chosen[sites := trace.sites_by_name[reference.node]] = True
+        rows = np.flatnonzero(chosen[columns["site"]])
+        if reference.slot is not None and trace.sites[sites[0]].role is not Role.VARIABLE:
+            rows = rows[columns["slot"][rows] == reference.slot]
+        if reference.debug_op is not None:
+            wanted = PLAIN_DUMPS if reference.debug_op in PLAIN_DUMPS else (reference.debug_op,)
+            rows = self._dumped_by(rows, wanted)
+        if reference.device is not None:
+            rows = rows[np.isin(self._devices_of(rows), self._devices_called(reference.device))]
+        return rows
+
+    def executions(self, text: str) -> Array:
+        """The rows of one tensor. Raises if the name fits none, or several different ones."""
+        if (reference := self.parse(text)) is None:
+            raise UnknownTensorError(unknown("tensor", text, self._trace.tensors.names()))
+        if not len(rows := self.rows_of(reference)):
+            others = self.full_names(self.rows_of(Reference(reference.node)))
+            instead = f"there is {', '.join(others[:8])}" if others else "the node is in the graph"
+            raise UnknownTensorError(f"the trace holds no tensor {text}; {instead}")
+        if self._trace.has_debug_ops and len(plain := self._dumped_by(rows, PLAIN_DUMPS)):
+            rows = plain
+        forms = self._trace.columns["form"][rows]
+        debug_ops = {self._trace.forms[form].debug_op for form in distinct(forms).tolist()}
+        if len(debug_ops) > 1 or len(distinct(self._trace.columns["slot"][rows])) > 1:
+            choices = ", ".join(self.full_names(rows)[:8])
+            raise UnknownTensorError(f"{text} has several outputs; choose one of {choices}")
+        self._require_one_device(text, rows)
+        return rows
+
+    def full_names(self, rows: Array) -> list[str]:
+        """The distinct names of these rows, with the debug op where it is not the plain one."""
+        trace = self._trace
+        firsts, _ = trace.group(rows, "site", "slot", *["form"] * trace.has_debug_ops)
+        return list(dict.fromkeys(self.full_name(row) for row in np.sort(firsts).tolist()))
+
+    def full_name(self, row: int) -> str:
+        trace, columns = self._trace, self._trace.columns
+        site, slot = trace.sites[columns["site"][row]], columns["slot"][row]
+        debug_op = trace.forms[columns["form"][row]].debug_op
+        return (
+            site.tensor_name(slot) if debug_op in PLAIN_DUMPS else f"{site.name}:{slot}:{debug_op}"
+        )
+
+    def _parse_on_any_device(self, text: str) -> Reference | None:
+        head, _, tail = text.rpartition(":")
+        if _is_slot(tail) and (node := self._node(head)) is not None:
+            return Reference(node, int(tail))
+        if (node := self._node(text)) is not None:
+            return Reference(node)
+        head, _, slot = head.rpartition(":")
+        if _is_slot(slot) and tail and (node := self._node(head)) is not None:
+            return Reference(node, int(slot), tail)
+        return None
+
+    def _node(self, text: str) -> str | None:
+        if text in self._trace.sites_by_name:
+            return text
+        return self._as_shown.get(text) if "\\" in text else None
+
+    @cached_property
+    def _as_shown(self) -> dict[str, str]:
+        """A name with control characters is typed as it is shown."""
+        return {printable(name): name for name in self._trace.sites_by_name}
+
+    def _dumped_by(self, rows: Array, debug_ops: tuple[str, ...]) -> Array:
+        wanted = np.array([form.debug_op in debug_ops for form in self._trace.forms], bool)
+        return np.compress(wanted[self._trace.columns["form"][rows]], rows)
+
+    def _require_one_device(self, text: str, rows: Array) -> None:
+        """A tensor that moves to another device counts on; two of one name each count from 0."""
+        firsts = rows[self._trace.columns["execution"][rows] == 0]
+        if len(firsts) > 1 and len(devices := sorted(set(self._devices_of(firsts)))) > 1:
+            choices = ", ".join(f"{device}:{text}" for device in devices)
+            raise UnknownTensorError(f"{text} is on several devices; choose one of {choices}")
+
+    def _devices_of(self, rows: Array) -> list[str]:
+        trace = self._trace
+        pairs = zip(*(trace.columns[name][rows].tolist() for name in ("form", "site")), strict=True)
+        return [trace.forms[form].device or trace.sites[site].device for form, site in pairs]
+
+    def _devices_called(self, text: str) -> list[str]:
+        """`/job:a/replica:0/task:0/device:CPU:0` also goes by `.../cpu:0`, and by its end."""
+        wanted = _spelling(text)
+        return [device for device in self.devices if _spelling(device).endswith(wanted)]
+
+    @cached_property
+    def devices(self) -> list[str]:
+        trace = self._trace
+        found = {form.device for form in trace.forms} | {site.device for site in trace.sites}
+        return sorted(found - {""})
+
+
+def distinct(values: Array) -> Array:
+    """As np.unique, whose first call imports numpy.ma."""
+    values = np.sort(values)
+    return np.compress(np.diff(values, prepend=-1) != 0, values)
+
+
+def _spelling(device: str) -> str:
+    return "/" + device.lower().replace("device:", "").removeprefix("/")
+
+
+def _is_slot(text: str) -> bool:
+    return text.isdecimal() and len(text) < 10
