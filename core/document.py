@@ -1,14 +1,18 @@
 """What a screen is made of. A Document says what to show; a frontend decides how."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import NamedTuple, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
 # Control and text-direction characters are shown as escapes, so users' text stays text.
 _UNSAFE = [*range(0x20), *range(0x7F, 0xA0), *range(0x2028, 0x202F), *range(0x2066, 0x206A)]
+_UNSAFE += [0x061C, 0x200E, 0x200F]
 _ESCAPES = {code: ascii(chr(code))[1:-1] for code in [*_UNSAFE, *range(0xD800, 0xE000)]}
 _WIDTH_SAMPLE = 2000  # rows that set a table's column widths
+_DEEPEST_INDENT = 16  # levels; deeper rows of a tree are told apart by their numbers
+
+T = TypeVar("T")
 
 
 class Style(StrEnum):
@@ -36,6 +40,24 @@ class Block(Protocol):
         """The block laid out in characters, for frontends that have no better way to show it."""
 
 
+class Lazy(Sequence[T]):
+    """`function` of each item, computed when it is asked for."""
+
+    def __init__(self, function: Callable[[Any], T], items: Sequence[Any]) -> None:
+        self._function = function
+        self._items = items
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def __getitem__(self, index: Any) -> Any:
+        item = self._items[index]
+        return Lazy(self._function, item) if isinstance(index, slice) else self._function(item)
+
+    def __iter__(self) -> Iterator[T]:
+        return map(self._function, self._items)
+
+
 @dataclass(frozen=True)
 class Text:
     rows: Sequence[Line]
@@ -46,29 +68,53 @@ class Text:
 
 @dataclass(frozen=True)
 class Table:
-    """`rows` may be lazy. `right` holds the headers of the columns that are aligned right."""
+    """`rows` may be lazy. `right` holds the headers of the columns that are aligned right.
+
+    Give `widths` where rows are costly: without them, a sample of the rows is measured.
+    """
 
     headers: Sequence[str]
     rows: Sequence[Sequence[str | Span]]
     right: Sequence[str] = ()
+    widths: Sequence[int] | None = None
 
     def lines(self) -> Iterator[Line]:
-        widths = [len(header) for header in self.headers]
-        for index in range(0, len(self.rows), len(self.rows) // _WIDTH_SAMPLE + 1):
-            cells = (len(plain_text(cell)) for cell in self.rows[index])
-            widths = [max(pair) for pair in zip(widths, cells, strict=True)]
-        yield self._line([Span(header, Style.STRONG) for header in self.headers], widths)
+        widths = self.column_widths()
+        yield self.line([Span(header, Style.STRONG) for header in self.headers], widths)
         for row in self.rows:
-            yield self._line(row, widths)
+            yield self.line(row, widths)
 
-    def _line(self, row: Sequence[str | Span], widths: list[int]) -> Line:
+    def column_widths(self) -> list[int]:
+        sample = range(0, len(self.rows), len(self.rows) // _WIDTH_SAMPLE + 1)
+        measured = ([len(plain_text(cell)) for cell in self.rows[index]] for index in sample)
+        rows = [self.widths] if self.widths else measured
+        return [max(column) for column in zip(map(len, self.headers), *rows, strict=True)]
+
+    def line(self, row: Sequence[str | Span], widths: Sequence[int]) -> Line:
         line: list[str | Span] = []
+        gap = 0
         for header, cell, width in zip(self.headers, row, widths, strict=True):
-            padding = " " * (width - len(plain_text(cell)))
-            line += [padding, cell, "  "] if header in self.right else [cell, padding, "  "]
-        while line and not plain_text(line[-1]).strip():
-            line.pop()
+            length = len(plain_text(cell))
+            padding = max(width - length, 0)
+            before = padding if header in self.right else 0
+            if length:
+                line += (" " * (gap + before), cell)
+                gap = padding - before + 2
+            else:
+                gap += width + 2
         return line
+
+
+@dataclass(frozen=True)
+class Tree:
+    """Rows, each with its depth, in reading order. `rows` starts a lazy walk over them."""
+
+    rows: Callable[[], Iterable[tuple[int, list[str | Span]]]]
+
+    def lines(self) -> Iterator[Line]:
+        for depth, row in self.rows():
+            indent = "  " * min(depth - 1, _DEEPEST_INDENT)
+            yield [Span(f"{indent}({depth}) ", Style.FAINT), *row] if depth else row
 
 
 @dataclass(frozen=True)

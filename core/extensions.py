@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from tensorstep.core.capture.run import Run
     from tensorstep.core.capture.tracer import Tracer
+    from tensorstep.core.document import Document
     from tensorstep.core.registry import Registry
     from tensorstep.core.session import Session
 
@@ -21,6 +23,7 @@ class Command:
     `arguments` adds arguments to the command's parser. `complete` gets the word being typed and
     gives the candidates for a positional argument. `rest` names the last positional argument if
     that is an expression: it then gets the rest of the line as typed, spaces and `>` included.
+    An option whose metavar is FILTER completes to the names of filters.
     """
 
     name: str
@@ -34,10 +37,21 @@ class Command:
 
 @dataclass(frozen=True)
 class View:
-    """What a renderer may know besides the result."""
+    """What a renderer may know besides the result.
+
+    `fitted` is set where a person looks at a terminal of this width: detail may then give way.
+    """
 
     session: Session
     width: int = 100
+    fitted: bool = False
+
+
+class Result(ABC):
+    """A result that has a look of its own, for when no `tensorstep_render` gives it another."""
+
+    @abstractmethod
+    def document(self, view: View) -> Document: ...
 
 
 @dataclass(frozen=True)

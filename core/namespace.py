@@ -24,13 +24,18 @@ class Namespace(Mapping[str, object]):
         self.trace = trace
         self.variables: Mapping[str, object] = {} if variables is None else variables
         self.chosen: dict[str, TraceTensor] = {}  # what each recurring bare name was taken to mean
-        self._cache: OrderedDict[int, Array] = OrderedDict()
-        self._budget = self._room = budget
+        self._cache = _Cache(budget)
+
+    def with_variables(self, variables: Mapping[str, object]) -> "Namespace":
+        """A namespace that shares this one's cache."""
+        other = Namespace(self.trace, variables)
+        other._cache = self._cache
+        return other
 
     def __getitem__(self, key: str) -> object:
         if not _is_tensor(key):
             return self.variables[key]
-        return self._value(self.tensor(key[1:-1].strip()))
+        return self._cache.value(self.tensor(key[1:-1].strip()))
 
     def __contains__(self, key: object) -> bool:
         if not isinstance(key, str) or not _is_tensor(key):
@@ -63,16 +68,22 @@ class Namespace(Mapping[str, object]):
         self.chosen[text] = executions.latest() if self.trace.stopped else executions[0]
         return self.chosen[text]
 
-    def _value(self, tensor: TraceTensor) -> Array:
-        if tensor.row in self._cache:
-            self._cache.move_to_end(tensor.row)
-            return self._cache[tensor.row]
+
+class _Cache:
+    def __init__(self, budget: int) -> None:
+        self._values: OrderedDict[int, Array] = OrderedDict()
+        self._budget = self._room = budget
+
+    def value(self, tensor: TraceTensor) -> Array:
+        if tensor.row in self._values:
+            self._values.move_to_end(tensor.row)
+            return self._values[tensor.row]
         value = tensor.value()
         if value.nbytes <= self._budget:
             self._room -= value.nbytes
             while self._room < 0:
-                self._room += self._cache.popitem(last=False)[1].nbytes
-            self._cache[tensor.row] = value
+                self._room += self._values.popitem(last=False)[1].nbytes
+            self._values[tensor.row] = value
         return value
 
 

@@ -2,40 +2,63 @@
 
 from __future__ import annotations
 
-import argparse
 import dataclasses
-import shlex
 import shutil
 import sys
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections import ChainMap, deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import cached_property
-from typing import TYPE_CHECKING, NoReturn
+from types import FrameType
+from typing import TYPE_CHECKING
 
 from tensorstep.core.document import Document, Span, Style, Text
 from tensorstep.core.errors import TensorstepError, describe, unknown
-from tensorstep.core.extensions import Command, View
+from tensorstep.core.extensions import Command, Result, View
+from tensorstep.core.grammar import CommandParser as CommandParser, Redirect, words_of
+from tensorstep.core.manual import QUIT, completions, help_on
+from tensorstep.core.output import output_file, refuse_to_overwrite
 from tensorstep.core.registry import Registry
 
 if TYPE_CHECKING:
     from tensorstep.core.capture.run import Run
+    from tensorstep.core.namespace import Namespace
+    from tensorstep.core.preferences import Preferences
     from tensorstep.core.trace.trace import Trace
+
+_PAGE_WIDTH = 120  # of output that goes to no terminal
 
 
 @dataclasses.dataclass
 class Response:
-    """What a command gave: its result, or the message of its error."""
+    """What a command gave: its result, or the message of its error.
+
+    Documents are lazy, so showing one may still fail: do that within `showing()`.
+    """
 
     session: Session
     line: str
     result: object = None
     error: str | None = None
+    written: str | None = None  # the file that `> FILE` wrote
 
     @cached_property
     def document(self) -> Document:
-        if self.error is not None:
-            return Document([Text([Span(self.error, Style.ALARM)])], title=self.line)
-        return self.session.render(self.result)
+        with self.showing():
+            if self.error is None:
+                return self.session.render(self.result)
+        return Document([Text([Span(self.error, Style.ALARM)])], title=self.line)
+
+    @contextmanager
+    def showing(self) -> Iterator[None]:
+        """Whatever goes wrong in the block becomes this response's error."""
+        try:
+            yield
+        except BrokenPipeError:
+            raise
+        except Exception as error:
+            self.error = describe(error)
+            self.session.failed |= not self.session.interactive
 
 
 class Session:
@@ -56,6 +79,7 @@ class Session:
         self.failed = False  # whether a command that nobody typed at a prompt failed
         self.done = False  # set by a command that ends the frontend's turn
         self._trace = trace
+        self._namespace: Namespace | None = None
 
     @property
     def trace(self) -> Trace:
@@ -71,10 +95,28 @@ class Session:
         """Whether a person types the commands."""
         return self.script is None and on_terminal()
 
+    @cached_property
+    def preferences(self) -> Preferences:
+        from tensorstep.core.preferences import Preferences
+
+        return Preferences()
+
+    def namespace(self) -> Namespace:
+        """What an expression may use now: the trace's tensors, and a live program's variables."""
+        from tensorstep.core.namespace import Namespace
+
+        trace = self.trace
+        if self._namespace is None or self._namespace.trace is not trace:
+            self._namespace = Namespace(trace)
+        return self._namespace.with_variables(_variables(self.run) if self.run else {})
+
     def interact(self, frontend: Callable[[Session], object]) -> None:
         """Give a frontend its turn."""
         self.done = False
-        frontend(self)
+        try:
+            frontend(self)
+        finally:
+            self._namespace = None  # the program goes on, and needs its memory
 
     def lines(self, prompt: Callable[[], str] | None = None) -> Iterator[str]:
         """The commands for a frontend to execute: the script, what is typed, or piped stdin.
@@ -93,55 +135,86 @@ class Session:
                     line = input()
             except (IndexError, EOFError):
                 return
-            if line := line.removeprefix("\ufeff").strip():
+            except UnicodeDecodeError as error:
+                raise TensorstepError(f"the commands are not text: {error}") from None
+            if (line := line.removeprefix("\ufeff").strip()) and not line.startswith("#"):
                 yield line
 
     def execute(self, line: str) -> Response:
         """Run one command. It never raises: a failure is a Response with an error."""
+        response = Response(self, line)
+        with response.showing():
+            self._dispatch(response)
+        return response
+
+    def complete(self, line: str) -> list[str]:
+        """What the last word of an unfinished line may become. Words end at spaces."""
         try:
-            return Response(self, line, self._dispatch(line))
-        except TensorstepError as error:
-            self.failed |= not self.interactive
-            return Response(self, line, error=describe(error))
+            return completions(self, line)
+        except Exception:  # a key press is no place for an error; the command will give it
+            return []
 
     def render(self, result: object) -> Document:
-        view = View(self, shutil.get_terminal_size((100, 24)).columns)
-        document = self.registry.first("tensorstep_render", Document, result=result, view=view)
-        return document or _default_document(result)
+        return self._render(result, fitted=self.interactive)
 
-    def _dispatch(self, line: str) -> object:
-        try:
-            name, *words = shlex.split(line) or [""]
-        except ValueError as error:
-            raise TensorstepError(f"cannot read the command: {str(error).lower()}") from None
-        if name in ("exit", "quit", "q"):
+    def _render(self, result: object, *, fitted: bool) -> Document:
+        view = View(self, shutil.get_terminal_size().columns if fitted else _PAGE_WIDTH, fitted)
+        document = self.registry.first("tensorstep_render", Document, result=result, view=view)
+        return document or _default_document(result, view)
+
+    def _dispatch(self, response: Response) -> None:
+        if (first := next(words_of(response.line), None)) is None:
+            return
+        if first.text in QUIT:
             self.done = True
-            return None
-        if not name:
-            return None
+            return
         commands = self.registry.commands
-        if name not in commands:
-            raise TensorstepError(unknown("command", name, list(commands)))
-        command = commands[name]
+        if first.text not in commands:
+            raise TensorstepError(_unknown_command(first.text, [*commands, *QUIT]))
+        command, text = commands[first.text], response.line[first.end :]
+        with self._blaming(command):
+            parser = CommandParser(command, first.text)
+            if text.strip() in ("-h", "--help") and text.strip() not in parser.options:
+                response.result = help_on(command)
+                return
+            args, redirect = parser.read(text)
+            if redirect and redirect.mode == "x":
+                refuse_to_overwrite(redirect.path, ">! overwrites it, and >> appends to it")
+            response.result = command.handler(self, args)
+        if redirect:
+            self._write(response.result, redirect)
+            response.written = redirect.path
+
+    @contextmanager
+    def _blaming(self, command: Command) -> Iterator[None]:
         try:
-            return command.handler(self, CommandParser(command).parse_args(words))
+            yield
         except TensorstepError:
             raise
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             owner = self.registry.owner(command)
-            raise TensorstepError(f"{name} of {owner} failed: {describe(error)}") from error
+            raise TensorstepError(f"{command.name} of {owner} failed: {describe(error)}") from error
+
+    def _write(self, result: object, redirect: Redirect) -> None:
+        document = self._render(result, fitted=False)
+        with output_file(redirect.path, append=redirect.mode == "a") as file:
+            for line in document.lines():
+                file.write("".join(span.text for span in line).encode() + b"\n")
 
 
-class CommandParser(argparse.ArgumentParser):
-    """A parser that raises in place of exiting."""
+def _unknown_command(name: str, known: list[str]) -> str:
+    message = unknown("command", name, known)
+    return message if message.endswith("?") else f"{message}; `help` lists the commands"
 
-    def __init__(self, command: Command) -> None:
-        super().__init__(prog=command.name, description=command.help, add_help=False)
-        if command.arguments:
-            command.arguments(self)
 
-    def error(self, message: str) -> NoReturn:
-        raise TensorstepError(f"{self.prog}: {message}")
+def _variables(run: Run) -> Mapping[str, object]:
+    """Those of the user's innermost frame, or of the main module once the program has ended."""
+    frame: FrameType | None = sys._getframe()
+    while frame and frame is not run.sites.outermost:
+        if run.sources.is_users(frame.f_code.co_filename):
+            return ChainMap(dict(frame.f_locals), frame.f_globals)
+        frame = frame.f_back
+    return vars(sys.modules["__main__"])
 
 
 def on_terminal() -> bool:
@@ -150,9 +223,11 @@ def on_terminal() -> bool:
     )
 
 
-def _default_document(result: object) -> Document:
+def _default_document(result: object, view: View) -> Document:
     if isinstance(result, Document):
         return result
+    if isinstance(result, Result):
+        return result.document(view)
     if dataclasses.is_dataclass(result):
         fields = dataclasses.fields(result)
         return Document([Text([f"{f.name}: {getattr(result, f.name)}" for f in fields])])

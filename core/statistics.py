@@ -24,8 +24,8 @@ def kinds_in(array: Array) -> int:
         return 0
     kinds = 0
     with np.errstate(all="ignore"):
-        for chunk in _chunks(array):
-            chunk = _real_parts(_widened(chunk))
+        for chunk in chunks_of(array):
+            chunk = _real_parts(widened(chunk))
             low, high = chunk.min(), chunk.max()
             if low != low:
                 kinds |= NAN
@@ -36,7 +36,7 @@ def kinds_in(array: Array) -> int:
 
 def elements_of(array: Array, kinds: int) -> Array:
     """True where the array holds a value of one of these kinds."""
-    array = _widened(array)
+    array = widened(array)
     if array.dtype.kind == "c":
         return np.asarray(elements_of(array.real, kinds) | elements_of(array.imag, kinds))
     found = np.isnan(array) if kinds & NAN else np.zeros(array.shape, bool)
@@ -51,7 +51,7 @@ def statistics(array: Array) -> Stats:
     if array.dtype.kind in "OSUTMm" or array.dtype.names:
         return Stats(0, 0, 0)
     with np.errstate(all="ignore"):
-        parts = [_summarise(_widened(chunk)) for chunk in _chunks(array)]
+        parts = [_summarise(widened(chunk)) for chunk in chunks_of(array)]
     if len(parts) == 1:
         return parts[0][1]
     return _merge(parts)
@@ -75,7 +75,7 @@ def statistics_of_runs(flat: Array, starts: Sequence[int]) -> list[Stats]:
     return found
 
 
-def _chunks(array: Array) -> Iterator[Array]:
+def chunks_of(array: Array) -> Iterator[Array]:
     """The elements in memory order, as one-dimensional pieces."""
     array = array.transpose(np.argsort(array.strides)[::-1]) if array.ndim > 1 else array
     if array.flags.c_contiguous or array.size <= _CHUNK:
@@ -85,10 +85,10 @@ def _chunks(array: Array) -> Iterator[Array]:
         return
     rows = max(1, _CHUNK * len(array) // array.size)
     for start in range(0, len(array), rows):
-        yield from _chunks(array[start] if rows == 1 else array[start : start + rows])
+        yield from chunks_of(array[start] if rows == 1 else array[start : start + rows])
 
 
-def _widened(array: Array) -> Array:
+def widened(array: Array) -> Array:
     """Narrow floats as float32, which holds them exactly and has fast loops."""
     if array.dtype.itemsize < 4 and is_inexact(array.dtype):
         return array.astype(np.float32)

@@ -3,30 +3,31 @@
 import dataclasses
 import json
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
 from tensorstep.core.document import Document
 from tensorstep.core.errors import TensorstepError, describe
-from tensorstep.core.model import Tensor
+from tensorstep.core.model import NON_FINITE, UNCHECKED, Tensor
 from tensorstep.core.session import Session
+from tensorstep.core.trace.trace import TraceTensor
+
+_TENSOR_FIELDS = ("name", "op", "step", "execution", "dtype", "shape", "device")
+_WIDEST = {"g": float, "G": complex}  # long doubles, which tolist() leaves as they are
 
 
 def interact(session: Session) -> None:
     for line in session.lines():
         response = session.execute(line)
-        try:
-            if response.error is not None:
-                raise TensorstepError(response.error)
-            if response.result is None and session.done:
-                continue
-            answer = to_json(response.result)
-        except TensorstepError as error:
-            session.failed |= not session.interactive
-            answer = {"error": describe(error)}
-        print(json.dumps(answer, allow_nan=False), flush=True)
+        if response.error is None and response.result is None and session.done:
+            continue
+        with response.showing():
+            answer = json.dumps(to_json(response.result), allow_nan=False)
+        if response.error is not None:
+            answer = json.dumps({"error": response.error})
+        print(answer, flush=True)
 
 
 def to_json(value: Any) -> Any:
@@ -36,23 +37,37 @@ def to_json(value: Any) -> Any:
     if isinstance(value, float):
         return value if math.isfinite(value) else str(value)
     if isinstance(value, np.ndarray | np.generic):
-        plain = value.astype(float) if value.dtype == np.longdouble else value
-        return to_json(plain.tolist())
+        return to_json(value.astype(_WIDEST.get(value.dtype.char, value.dtype)).tolist())
+    if isinstance(value, complex):
+        return {"real": to_json(value.real), "imag": to_json(value.imag)}
     if isinstance(value, bytes):
         return value.decode(errors="backslashreplace")
     if isinstance(value, Document):
         return str(value)
     if isinstance(value, Tensor):
-        return {name: to_json(getattr(value, name)) for name in _TENSOR_FIELDS}
+        return _tensor_as_json(value)
     if dataclasses.is_dataclass(value):
         fields = (field.name for field in dataclasses.fields(value) if field.repr)
         return {name: to_json(getattr(value, name)) for name in fields}
     if isinstance(value, Mapping) or hasattr(value, "_asdict"):
         items = value.items() if isinstance(value, Mapping) else value._asdict().items()
         return {str(key): to_json(item) for key, item in items}
-    if isinstance(value, Sequence | set | frozenset):
+    if isinstance(value, Iterable):
         return [to_json(item) for item in value]
     return str(value)
 
 
-_TENSOR_FIELDS = ("name", "op", "step", "execution", "dtype", "shape", "stats")
+def _tensor_as_json(tensor: Tensor) -> dict[str, Any]:
+    frame = tensor.site.frame
+    facts = {name: getattr(tensor, name) for name in _TENSOR_FIELDS}
+    facts |= {"scope": tensor.site.scope, "phase": tensor.site.phase}
+    facts |= {"file": frame and frame.file, "line": frame and frame.line}
+    if isinstance(tensor, TraceTensor):
+        facts |= {"time": tensor.time, "debug_op": tensor.form.debug_op or None}
+    try:
+        kinds, stats = tensor.kinds, tensor.stats
+        finite = False if kinds & NON_FINITE else None if kinds & UNCHECKED else True
+        facts |= {"finite": finite, "stats": stats}
+    except TensorstepError as error:  # a damaged value costs only itself
+        facts |= {"finite": None, "stats": None, "error": describe(error)}
+    return {name: to_json(fact) for name, fact in facts.items()}

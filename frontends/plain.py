@@ -1,26 +1,71 @@
 """Commands in, text out."""
 
+import shutil
 import sys
+from collections.abc import Iterator
+from contextlib import nullcontext
+from itertools import chain, islice
 
+from tensorstep.core.document import Span, Style
 from tensorstep.core.registry import notice
-from tensorstep.core.session import Session
-from tensorstep.frontends.terminal import print_document
+from tensorstep.core.session import Response, Session
+from tensorstep.frontends.line_editing import line_editing
+from tensorstep.frontends.terminal import print_lines
 
 PROMPT = "tensorstep> "
+_NEVER_CUT = 60  # lines; scrolling back over so few is less trouble than paging
+_HINT = Span("... `more` shows the next page, and `more all` the rest.", Style.FAINT)
 
 
 def interact(session: Session) -> None:
-    for line in session.lines(_prompt):
-        try:
-            response = session.execute(line)
-            if response.error is None:
-                print_document(response.document, sys.stdout)
+    pager = _Pager(session)
+    with line_editing(session) if session.interactive else nullcontext():
+        for line in session.lines(_prompt):
+            try:
+                if session.interactive and line.split() in (["more"], ["more", "all"]):
+                    pager.go_on(to_end=line != "more")
+                else:
+                    pager.begin(session.execute(line))
+            except KeyboardInterrupt:
+                if not session.interactive:
+                    raise
+                print()
+
+
+class _Pager:
+    """Shows long output a page at a time to a person, and all of it to anything else."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._rest: tuple[Response, Iterator[list[Span]]] | None = None
+
+    def begin(self, response: Response) -> None:
+        document = response.document
+        if response.error is None:
+            self._rest = response, document.lines()
+            self.go_on(
+                to_end=not (self._session.interactive and self._session.preferences["paging"])
+            )
+        else:
+            notice(response.error)
+        if response.written:
+            notice(f"wrote {response.written}")
+
+    def go_on(self, *, to_end: bool) -> None:
+        if self._rest is None:
+            notice("there is no more")
+            return
+        (response, lines), self._rest = self._rest, None
+        with response.showing():
+            page = max(shutil.get_terminal_size().lines - 3, 5)
+            ahead = [] if to_end else list(islice(lines, max(page, _NEVER_CUT) + 1))
+            if len(ahead) > max(page, _NEVER_CUT):
+                self._rest = response, chain(ahead[page:], lines)
+                print_lines([*ahead[:page], [_HINT]], sys.stdout)
             else:
-                notice(response.error)
-        except KeyboardInterrupt:
-            if not session.interactive:
-                raise
-            print()
+                print_lines(chain(ahead, lines), sys.stdout)
+        if response.error is not None:
+            notice(response.error)
 
 
 def _prompt() -> str:

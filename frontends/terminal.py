@@ -1,9 +1,10 @@
 """Prints Documents as lines, in colour where that is wanted."""
 
 import os
+from collections.abc import Iterable
 from typing import TextIO
 
-from tensorstep.core.document import Document, Style
+from tensorstep.core.document import Document, Span, Style
 
 _CODES = {
     Style.ALARM: "1;31",
@@ -15,13 +16,17 @@ _CODES = {
 
 
 def print_document(document: Document, stream: TextIO) -> None:
-    colour = _wants_colour(stream)
-    for line in document.lines():
+    print_lines(document.lines(), stream)
+
+
+def print_lines(lines: Iterable[list[Span]], stream: TextIO) -> None:
+    """Print lines that `Document.lines` gave."""
+    colour, encoding = _wants_colour(stream), stream.encoding or "utf-8"
+    for line in lines:
         text = "".join(
             f"\x1b[{_CODES[span.style]}m{span.text}\x1b[0m" if colour and span.style else span.text
             for span in line
         )
-        encoding = stream.encoding or "utf-8"
         stream.write(text.encode(encoding, "backslashreplace").decode(encoding) + "\n")
     stream.flush()
 

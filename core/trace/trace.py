@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -10,8 +11,8 @@ from typing import Any, overload
 
 import numpy as np
 
-from tensorstep.core.errors import NotRecordedError, UnknownTensorError
-from tensorstep.core.filter import Filter, filter_named
+from tensorstep.core.errors import NotRecordedError, TensorstepError, UnknownTensorError, describe
+from tensorstep.core.filter import Filter, FilterError, filter_named
 from tensorstep.core.model import UNCHECKED, Array, Site, Stats, Tensor
 from tensorstep.core.registry import Registry
 from tensorstep.core.statistics import kinds_in, statistics
@@ -76,16 +77,20 @@ class Trace:
         return TraceTensor(self, int(rows[-1])) if len(rows) else None
 
     def find(self, filter: str | Filter) -> Tensors:
-        """The tensors that pass a filter, in time order. Raises if some cannot tell."""
+        """The tensors that pass a filter, in time order.
+
+        If some cannot tell, it warns, or raises where the answer would be empty.
+        `tensors.split` gives both kinds, and does neither.
+        """
         if isinstance(filter, str):
             self.registry = self.registry or Registry()
             filter = filter_named(self.registry, filter)
         passed, undecided = self.tensors.split(filter)
-        if len(undecided) and not len(passed):
-            raise NotRecordedError(
-                f"{filter.name} cannot be answered for {len(undecided)} of {len(self.tensors)} "
-                f"tensors, such as {undecided[0].name}: record with --record values"
-            )
+        if len(undecided):
+            message = undecided.excuse(filter, len(self.tensors))
+            if not len(passed):
+                raise NotRecordedError(message)
+            warnings.warn(message, stacklevel=2)
         return passed
 
     def inputs_of(self, row: int) -> Array:
@@ -96,6 +101,11 @@ class Trace:
         """True for each row whose site is wanted."""
         chosen = np.fromiter((bool(wanted(site)) for site in self.sites), bool, len(self.sites))
         return chosen[self.columns["site"]]
+
+    def rows_formed(self, wanted: Callable[[Form], object]) -> Array:
+        """True for each row whose form is wanted."""
+        chosen = np.fromiter((bool(wanted(form)) for form in self.forms), bool, len(self.forms))
+        return chosen[self.columns["form"]]
 
     def group(self, rows: Array, *names: str) -> tuple[Array, Array]:
         """Groups of the rows that agree in these columns: one row of each, and each row's group."""
@@ -195,13 +205,29 @@ class Tensors(Sequence["TraceTensor"]):
         undecided = ~passed
         if filter.screen:
             passed, undecided = (answer[self.rows] for answer in filter.screen(self.trace))
-        for index in np.flatnonzero(undecided).tolist():
-            try:
-                passed[index] = filter.passes(self[index])
-                undecided[index] = False
-            except NotRecordedError:
-                pass
+        asked = np.flatnonzero(undecided)
+        if filter.needs_value and len(asked):
+            asked = asked[self.trace.columns["value"][self.rows[asked]] >= 0]
+        for index in asked.tolist():
+            if isinstance(answer := _ask(filter, self[index]), bool):
+                passed[index], undecided[index] = answer, False
         return Tensors(self.trace, self.rows[passed]), Tensors(self.trace, self.rows[undecided])
+
+    def excuse(self, filter: Filter, total: int) -> str:
+        """Why these, of `total` tensors, left a filter undecided."""
+        answer = _ask(filter, self[0])
+        cause = f": {describe(answer)}" if isinstance(answer, TensorstepError) else ""
+        return f"{filter.name} cannot be answered for {len(self):,} of {total:,} tensors{cause}"
+
+
+def _ask(filter: Filter, tensor: Tensor) -> bool | TensorstepError:
+    """A value that is missing or damaged costs only its own answer."""
+    try:
+        return filter.passes(tensor)
+    except FilterError:
+        raise
+    except TensorstepError as error:
+        return error
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -267,10 +293,15 @@ class TraceTensor(Tensor):
     def value(self, index: Any = ...) -> Array:
         """The elements, read-only. With an index, only that part is read."""
         if not self.has_value:
-            raise NotRecordedError(
-                f"the value of {self.name} was not kept; record with `-o FILE --record values`"
-            )
+            raise NotRecordedError(self._why_no_value())
         return self.trace.read(self.row, index)
+
+    def _why_no_value(self) -> str:
+        if self.trace.outcome is None:  # not a trace of ours, so our options are no remedy
+            return f"the dump does not hold the value of {self.name}"
+        if not self._column("listed"):
+            return f"{self.name} was left out by --watch or --exclude"
+        return f"the value of {self.name} was not kept; record with `-o FILE --record values`"
 
     def _column(self, name: str) -> int:
         return int(self.trace.columns[name][self.row])

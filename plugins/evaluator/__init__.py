@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 
+from tensorstep.core.extensions import Command
 from tensorstep.core.hookspecs import hookimpl
 
 
@@ -10,3 +11,10 @@ def tensorstep_compile(expression: str) -> Callable[[Mapping[str, object]], obje
     from tensorstep.plugins.evaluator.compiler import Expression
 
     return Expression(expression)
+
+
+@hookimpl
+def tensorstep_commands() -> list[Command]:
+    from tensorstep.plugins.evaluator.command import EVAL
+
+    return [EVAL]

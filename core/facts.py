@@ -1,0 +1,135 @@
+"""What a filter may know about a tensor, by name: for one tensor, or for a whole trace at once."""
+
+import math
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from tensorstep.core.dtypes import holds_floats, holds_numbers
+from tensorstep.core.errors import NotRecordedError
+from tensorstep.core.model import Array, Stats, Tensor
+from tensorstep.core.trace.trace import Trace
+
+SITE_FACTS: dict[str, Callable[[Tensor], object]] = {
+    "name": lambda tensor: tensor.name,
+    "op": lambda tensor: tensor.op,
+    "slot": lambda tensor: tensor.slot,
+    "scope": lambda tensor: tensor.site.scope,
+    "phase": lambda tensor: tensor.site.phase.value,
+    "file": lambda tensor: frame.file if (frame := tensor.site.frame) else "",
+    "line": lambda tensor: frame.line if (frame := tensor.site.frame) else 0,
+}
+FORM_FACTS: dict[str, Callable[[Tensor], object]] = {
+    "dtype": lambda tensor: tensor.dtype,
+    "device": lambda tensor: tensor.device,
+    "shape": lambda tensor: _shape(tensor),
+    "ndim": lambda tensor: np.int64(len(_shape(tensor))),
+    "size": lambda tensor: np.float64(math.prod(_shape(tensor))),
+}
+_OTHER_FACTS: dict[str, Callable[[Tensor], object]] = {
+    "step": lambda tensor: tensor.step,
+    "execution": lambda tensor: tensor.execution,
+    "value": lambda tensor: tensor.value(),
+    "tensor": lambda tensor: tensor,
+}
+_DERIVED: dict[str, Callable[[Any], Any]] = {
+    "inf": lambda facts: facts["neg_inf"] + facts["pos_inf"],
+    "abs_max": lambda facts: np.maximum(-facts["min"], facts["max"]),
+}
+_NON_FINITE = ("nan", "neg_inf", "pos_inf")
+_READERS = SITE_FACTS | FORM_FACTS | _OTHER_FACTS
+NUMERIC_FACTS = {*Stats._fields, *_DERIVED, "step", "execution", "size", "ndim"}
+FACTS = {*NUMERIC_FACTS, *_READERS}
+
+
+class TensorFacts(dict[str, Any]):
+    """Each is found on first use. One that was not recorded raises NotRecordedError.
+
+    Where a tensor has no finite element, its figures are NaN, so no comparison holds.
+    """
+
+    def __init__(self, tensor: Tensor) -> None:
+        self._tensor = tensor
+
+    def __missing__(self, name: str) -> Any:
+        if name in _READERS:
+            self[name] = _READERS[name](self._tensor)
+        elif name in _DERIVED:
+            self[name] = _DERIVED[name](self)
+        elif name in Stats._fields:
+            self[name] = np.float64(self._statistic(name))  # dividing by zero is then no error
+        else:
+            raise KeyError(name)
+        return self[name]
+
+    @cached_property
+    def _stats(self) -> Stats:
+        return self._tensor.stats
+
+    def _statistic(self, name: str) -> float:
+        tensor = self._tensor
+        if name in _NON_FINITE and not (holds_floats(tensor.dtype) and tensor.kinds):
+            return 0
+        if not holds_numbers(tensor.dtype):
+            return _of_no_numbers(name)
+        if (known := getattr(self._stats, name)) is not None:
+            return float(known)
+        non_finite = sum(count or 0 for count in self._stats[:3])
+        if tensor.shape is not None and non_finite == math.prod(tensor.shape):
+            return _of_no_numbers(name)
+        remedy = "; `-o FILE` records them" if self._stats == Stats() else ""
+        raise NotRecordedError(f"the statistics of {tensor.name} lack `{name}`{remedy}")
+
+
+class ColumnFacts(dict[str, Array]):
+    """The numeric facts of every row. `unknown` marks the rows that lack one of those used."""
+
+    def __init__(self, trace: Trace) -> None:
+        self._trace = trace
+        self.unknown = np.zeros(trace.columns.count, bool)
+
+    def __missing__(self, name: str) -> Array:
+        if name in _DERIVED:
+            self[name] = _DERIVED[name](self)
+        elif name in Stats._fields:
+            self[name] = self._statistic(name)
+        elif name in ("size", "ndim"):
+            self[name] = self._of_shapes(math.prod if name == "size" else len)
+            self.unknown |= np.isnan(self[name])
+        elif name in NUMERIC_FACTS:
+            self[name] = self._trace.columns[name].astype(np.float64)
+        else:
+            raise KeyError(name)
+        return self[name]
+
+    def _of_shapes(self, measure: Callable[[Any], int]) -> Array:
+        shapes = (form.shape for form in self._trace.forms)
+        table = [math.nan if shape is None else measure(shape) for shape in shapes]
+        return np.take(np.array(table, np.float64), self._trace.columns["form"])
+
+    def _statistic(self, name: str) -> Array:
+        trace, columns = self._trace, self._trace.columns
+        column = columns[name].astype(np.float64)
+        missing = column < 0 if columns[name].dtype.kind == "i" else np.isnan(column)
+        if missing.any():
+            non_finite = sum(np.maximum(columns[count], 0) for count in _NON_FINITE)
+            evident = trace.rows_formed(lambda form: not holds_numbers(form.dtype))
+            evident |= non_finite == self._of_shapes(math.prod)
+            if name in _NON_FINITE:
+                evident |= columns["kinds"] == 0
+                evident |= trace.rows_formed(lambda form: not holds_floats(form.dtype))
+            column[missing] = _of_no_numbers(name)
+            self.unknown |= missing & ~evident
+        return column
+
+
+def _of_no_numbers(name: str) -> float:
+    return 0 if name in (*_NON_FINITE, "zero") else math.nan
+
+
+def _shape(tensor: Tensor) -> tuple[int, ...]:
+    if tensor.shape is None:
+        raise NotRecordedError(f"the shape of {tensor.name} was not recorded")
+    return tensor.shape

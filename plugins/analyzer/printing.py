@@ -1,0 +1,220 @@
+"""`print_tensor` and `print_feed`."""
+
+import math
+from argparse import ArgumentParser, Namespace
+from collections.abc import Sequence
+from dataclasses import astuple, dataclass, field, replace
+from functools import partial
+
+import numpy as np
+
+from tensorstep.core.document import Block, Document, Line, Span, Style, Table, Text
+from tensorstep.core.dtypes import is_inexact
+from tensorstep.core.elements import (
+    Elements,
+    add_array_options,
+    as_data,
+    is_numeric,
+    save_array,
+    within,
+)
+from tensorstep.core.errors import NotRecordedError, TensorstepError, describe, unknown
+from tensorstep.core.extensions import Command, Result, View
+from tensorstep.core.manual import tensor_names
+from tensorstep.core.model import INF, NAN, Array, Frame, Role, Stats
+from tensorstep.core.session import Session
+from tensorstep.core.spans import line_span, node_span, stats_line
+from tensorstep.core.statistics import elements_of, statistics
+from tensorstep.core.trace.trace import Tensors, Trace, TraceTensor
+from tensorstep.core.wording import counted, format_figure, format_index, format_type
+from tensorstep.plugins.analyzer.history import History, history_of
+from tensorstep.plugins.analyzer.listing import TensorList
+from tensorstep.plugins.analyzer.slices import read_ranges, read_slices, split_slices
+from tensorstep.plugins.analyzer.survey import NumericSummary, Whereabouts, locate, numeric_summary
+
+_HELP = """Print a tensor, or a slice of it.
+
+NAME is [DEVICE:]NODE[:SLOT[:DEBUG_OP]], and may be followed by any NumPy slice, as in
+linear:0[..., ::-2]. Only the slice is read. Statistics and indices are then those of the slice."""
+_FEED_HELP = "Print a value that was fed to the program, or list them."
+_COUNTS = ("nan", "-inf", "negative", "zero", "positive", "+inf", "total")
+_FIGURES = ("min", "max", "mean", "std")
+
+
+@dataclass(frozen=True)
+class TensorPrint(Result):
+    """What follows `slice` is about the slice. `value` is None if missing, or huge without -a."""
+
+    name: str
+    op: str
+    step: int
+    execution: int
+    executions: int
+    frame: Frame | None
+    dtype: str
+    shape: tuple[int, ...] | None
+    slice: str
+    stats: Stats
+    summary: NumericSummary | None
+    value: Array | None = None
+    found: Sequence[Whereabouts] = ()
+    written: str | None = None
+    node: str = field(default="", repr=False)
+    elements: Elements | None = field(default=None, repr=False)
+
+    def document(self, view: View) -> Document:
+        lines: list[Line] = [*self._heading()]
+        if not self.summary and any(stats := stats_line(self.stats)) and self._size() != 1:
+            lines.append(stats)
+        blocks: list[Block] = [Text(lines)]
+        if self.summary:
+            blocks += _summary_tables(self.summary)
+        if self.elements:
+            shape = self.elements.array.shape
+            lines += [Span(found.describe(shape), Style.STRONG) for found in self.found]
+            blocks += [Text([""]), replace(self.elements, width=view.width)]
+        return Document([*blocks, Text([self.written] if self.written else [])], self.name)
+
+    def _size(self) -> int | None:
+        return self.elements.array.size if self.elements else None
+
+    def _heading(self) -> list[Line]:
+        form = format_type(self.dtype, self.shape)
+        if self.slice and self.elements:
+            part = format_type(self.dtype, self.elements.array.shape)
+            form = f"{part} of {format_index(self.shape or ())}"
+        origin: list[str | Span] = [
+            node_span(self.node, self.execution)._replace(text=self.op or "op")
+        ]
+        if self.frame:
+            origin += [" at ", line_span(self.frame.file, self.frame.line)]
+        origin.append(f", step {self.step}")
+        if self.executions > 1:
+            origin.append(f", execution {self.execution} (one of {self.executions:,}; -n chooses)")
+        return [[Span(self.name + self.slice, Style.STRONG), f"  {form}"], origin]
+
+
+def _summary_tables(summary: NumericSummary) -> list[Block]:
+    numbers = astuple(summary)
+    counts = ["?" if count is None else f"{count:,}" for count in numbers[: len(_COUNTS)]]
+    figures = [format_figure(figure, 8) or "-" for figure in numbers[len(_COUNTS) :]]
+    blank = Text([""])
+    return [blank, Table(_COUNTS, [counts], _COUNTS), blank, Table(_FIGURES, [figures], _FIGURES)]
+
+
+def _print_tensor(session: Session, args: Namespace) -> TensorPrint | History:
+    trace = session.trace
+    name, slices = split_slices(trace, args.name)
+    executions = trace.executions(name)
+    if args.number is not None:
+        tensor = executions.execution(args.number)
+    elif len(executions) == 1 or trace.stopped:
+        tensor = executions.latest()
+    elif args.write_path is not None:
+        raise TensorstepError(f"{name} has {len(executions):,} executions; choose one with -n")
+    else:
+        return history_of(executions, "; `-n NUMBER` prints one")
+    return _printed(tensor, len(executions), slices, args)
+
+
+def _printed(tensor: TraceTensor, executions: int, slices: str, args: Namespace) -> TensorPrint:
+    ranges = read_ranges(args.ranges) if args.ranges else []
+    wants_elements = slices or ranges or args.all or args.write_path or not args.numeric_summary
+    array = _read(tensor, slices) if tensor.has_value or wants_elements else None
+    stats = statistics(array) if slices and array is not None else tensor.stats
+    summary = None
+    if args.numeric_summary:
+        if array is None and stats == Stats():
+            raise NotRecordedError(
+                f"neither the value nor the statistics of {tensor.name} were kept"
+            )
+        shape = tensor.shape if array is None else array.shape
+        summary = numeric_summary(stats, None if shape is None else math.prod(shape), array)
+    name, site = tensor.trace.names.full_name(tensor.row), tensor.site
+    when = (tensor.step, tensor.execution, executions, site.frame)
+    printed = TensorPrint(
+        name, site.op, *when, tensor.dtype, tensor.shape, slices, stats, summary, node=site.name
+    )
+    if array is None:
+        return printed
+    return replace(
+        printed,
+        value=as_data(array, whole=args.all),
+        found=_notable_elements(array, stats, ranges),
+        written=save_array(array, args),
+        elements=Elements(array, whole=args.all, ranges=ranges),
+    )
+
+
+def _read(tensor: TraceTensor, slices: str) -> Array:
+    first, *others = read_slices(slices) or [...]
+    try:
+        array = tensor.value(first)
+        for index in others:
+            array = np.asarray(array[index])
+    except NotRecordedError as error:
+        if tensor.has_value or tensor.stats == Stats():
+            raise
+        raise NotRecordedError(f"{error} (-s shows its statistics)") from None
+    except (IndexError, TypeError, ValueError, OverflowError) as error:
+        form = format_type(tensor.dtype, tensor.shape)
+        cause = describe(error).partition(": ")[2]
+        raise TensorstepError(f"cannot take {slices} of {tensor.name}, {form}: {cause}") from None
+    return np.asarray(array)
+
+
+def _notable_elements(
+    array: Array, stats: Stats, ranges: list[tuple[float, float]]
+) -> list[Whereabouts]:
+    found = []
+    if is_inexact(array.dtype) and array.size > 1:
+        for what, kinds in (("NaN", NAN), ("Inf", INF)):
+            if stats.kinds & kinds:
+                found.append(locate(what, array, partial(elements_of, kinds=kinds)))
+    if ranges:
+        if not is_numeric(array.dtype) or array.dtype.kind == "c":
+            raise TensorstepError("-r needs real numbers")
+        what = " or ".join(format_index(map(format_figure, pair)) for pair in ranges)
+        found.append(locate(f"Marked * in {what}", array, partial(within, ranges=ranges)))
+    return found
+
+
+def _feeds(trace: Trace) -> Tensors:
+    is_fed = trace.rows_where(
+        lambda site: site.role is Role.ENTER or site.op.startswith("Placeholder")
+    )
+    return Tensors(trace, np.flatnonzero(is_fed & trace.columns["listed"]))
+
+
+def _print_feed(session: Session, args: Namespace) -> TensorPrint | History | TensorList:
+    trace = session.trace
+    feeds = _feeds(trace)
+    if args.name is None:
+        headline = counted(len(feeds), "fed value")
+        return TensorList(headline, feeds, len(trace.tensors), None, 0, [], "timestamp")
+    name, _ = split_slices(trace, args.name)
+    if not np.isin(trace.names.rows(name), feeds.rows).any():
+        raise TensorstepError(unknown("fed value", name, feeds.names()))
+    return _print_tensor(session, args)
+
+
+def _arguments(parser: ArgumentParser, nargs: str | None = None) -> None:
+    add = parser.add_argument
+    add("name", nargs=nargs, metavar="NAME[SLICES]", help="a tensor, or a node with one output")
+    add("-n", "--number", type=int, metavar="I", help="which execution; -1 is the last")
+    add("-r", "--ranges", metavar="RANGES", help="mark and count: 0,1 or [[-inf,-1],[1,inf]]")
+    add("-s", "--numeric_summary", action="store_true", help="count by sign, and give the moments")
+    add_array_options(parser)
+
+
+COMMANDS = [
+    Command("print_tensor", _print_tensor, _HELP, ["pt"], _arguments, tensor_names),
+    Command(
+        "print_feed",
+        _print_feed,
+        _FEED_HELP,
+        ["pf"],
+        partial(_arguments, nargs="?"),
+        lambda session, word: _feeds(session.trace).names(),
+    ),
+]

@@ -1,0 +1,64 @@
+"""Reads slices and ranges. They are parsed, and never evaluated."""
+
+import ast
+import math
+import re
+from contextlib import suppress
+from typing import Any
+
+from tensorstep.core.errors import TensorstepError
+from tensorstep.core.source import parse_quietly
+from tensorstep.core.trace.trace import Trace
+
+_UNREADABLE = (SyntaxError, ValueError, TypeError, RecursionError, MemoryError)
+_PAIR = re.compile(r"[\[(]([^\[\](),]+),([^\[\](),]+)[\])]")
+
+
+def split_slices(trace: Trace, text: str) -> tuple[str, str]:
+    """A tensor's name, and the slices after it. The name may have brackets of its own."""
+    cuts = [len(text), *reversed([at for at, character in enumerate(text) if character == "["])]
+    cut = next((at for at in cuts if trace.names.parse(text[:at])), None)
+    if cut is None:
+        cut = cuts[1] if text.endswith("]") and len(cuts) > 1 else len(text)
+    return text[:cut], text[cut:]
+
+
+def read_slices(text: str) -> list[Any]:
+    """The indices in `[1, ::-2][...]`."""
+    indices = []
+    with suppress(*_UNREADABLE):
+        (statement,) = parse_quietly(f"_{text}").body
+        node = statement.value if isinstance(statement, ast.Expr) else None
+        while isinstance(node, ast.Subscript):
+            indices.append(_index(node.slice))
+            node = node.value
+        if isinstance(node, ast.Name):
+            return indices[::-1]
+    raise TensorstepError(
+        f"cannot read the slice {text}: it takes numbers, :, ..., None and lists; "
+        "`eval` takes any expression"
+    )
+
+
+def _index(node: ast.expr | None) -> Any:
+    if node is None or ast.unparse(node) in ("np.newaxis", "newaxis"):
+        return None
+    if isinstance(node, ast.Tuple):
+        return tuple(map(_index, node.elts))
+    if isinstance(node, ast.Slice):
+        return slice(_index(node.lower), _index(node.upper), _index(node.step))
+    return ast.literal_eval(node)
+
+
+def read_ranges(text: str) -> list[tuple[float, float]]:
+    """The ranges in `lo,hi`, `[lo,hi]` or `[[lo,hi], [lo,hi]]`."""
+    pairs = "".join(text.split())
+    pairs = pairs if pairs.startswith(("[", "(")) else f"[{pairs}]"
+    with suppress(ValueError):
+        ranges = [(float(low), float(high)) for low, high in _PAIR.findall(pairs)]
+        if re.fullmatch(r"#(,#)*|[\[(]#(,#)*,?[\])]", _PAIR.sub("#", pairs)) and ranges:
+            for low, high in ranges:
+                if low > high or math.isnan(low) or math.isnan(high):
+                    raise TensorstepError(f"nothing lies in the range from {low:g} to {high:g}")
+            return ranges
+    raise TensorstepError(f"cannot read the ranges {text!r}; write LOW,HIGH or [[-inf,-1],[1,inf]]")

@@ -1,0 +1,103 @@
+"""Counts and locates elements, a piece at a time, so that a huge tensor needs little memory."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from tensorstep.core.elements import is_numeric
+from tensorstep.core.model import Array, Stats
+from tensorstep.core.statistics import chunks_of, widened
+from tensorstep.core.wording import format_index
+
+_PIECE = 1 << 19  # elements
+_NAMED = 4  # elements whose indices are given
+
+
+@dataclass(frozen=True)
+class Whereabouts:
+    """Some elements of an array: the `first` of them, and each axis's range that holds them all."""
+
+    what: str
+    count: int
+    first: list[tuple[int, ...]]
+    bounds: list[tuple[int, int]]
+
+    def describe(self, shape: tuple[int, ...]) -> str:
+        size = int(np.prod(shape))
+        text = f"{self.what}: {self.count:,} of {size:,}"
+        if not 0 < self.count < size:
+            return text
+        indices = ", ".join(map(format_index, self.first))
+        if self.count == len(self.first):
+            return f"{text}, at {indices}"
+        axes = [
+            ":" if end - start == length else start if end - start == 1 else f"{start}:{end}"
+            for (start, end), length in zip(self.bounds, shape, strict=True)
+        ]
+        within = f", all within {format_index(axes)}" if set(axes) != {":"} else ""
+        return f"{text}{within}, first at {indices}"
+
+
+@dataclass(frozen=True)
+class NumericSummary:
+    """Counts by kind of element, and figures over the finite ones. What is unknown is None."""
+
+    nan: int | None
+    neg_inf: int | None
+    negative: int | None
+    zero: int | None
+    positive: int | None
+    pos_inf: int | None
+    total: int | None
+    min: float | None
+    max: float | None
+    mean: float | None
+    std: float | None
+
+
+def locate(what: str, array: Array, test: Callable[[Array], Array]) -> Whereabouts:
+    """Where the elements are for which `test` is true."""
+    count = 0
+    first: list[tuple[int, ...]] = []
+    starts, ends = np.array(array.shape, int), np.zeros(array.ndim, int)
+    for origin, piece in _pieces(array, np.zeros(array.ndim, int), 0):
+        mask = test(piece)
+        if not (found := int(np.count_nonzero(mask))):
+            continue
+        count += found
+        if len(first) < _NAMED:
+            first += map(tuple, (np.argwhere(mask)[: _NAMED - len(first)] + origin).tolist())
+        for axis in range(array.ndim):
+            if starts[axis] <= origin[axis] and origin[axis] + piece.shape[axis] <= ends[axis]:
+                continue
+            others = tuple(other for other in range(array.ndim) if other != axis)
+            hit = np.asarray(mask.any(axis=others))
+            starts[axis] = min(starts[axis], origin[axis] + hit.argmax())
+            ends[axis] = max(ends[axis], origin[axis] + len(hit) - hit[::-1].argmax())
+    bounds = list(zip(starts.tolist(), ends.tolist(), strict=True)) if count else []
+    return Whereabouts(what, count, first, bounds)
+
+
+def numeric_summary(stats: Stats, size: int | None, array: Array | None) -> NumericSummary:
+    negative = positive = None
+    if array is not None and is_numeric(array.dtype) and array.dtype.kind != "c":
+        below = sum(int(np.count_nonzero(widened(chunk) < 0)) for chunk in chunks_of(array))
+        negative = below - (stats.neg_inf or 0)
+        positive = array.size - negative - sum(count or 0 for count in stats[:4])
+    counts = (stats.nan, stats.neg_inf, negative, stats.zero, positive, stats.pos_inf, size)
+    return NumericSummary(*counts, stats.min, stats.max, stats.mean, stats.std)
+
+
+def _pieces(array: Array, origin: Array, axis: int) -> Iterator[tuple[Array, Array]]:
+    """Blocks in index order, each with the index of its first element."""
+    if array.size <= _PIECE:
+        yield origin, array
+        return
+    length = max(1, _PIECE * array.shape[axis] // array.size)
+    for start in range(0, array.shape[axis], length):
+        moved = origin.copy()
+        moved[axis] = start
+        yield from _pieces(
+            array[(*[slice(None)] * axis, slice(start, start + length))], moved, axis + 1
+        )

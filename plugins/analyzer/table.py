@@ -1,0 +1,141 @@
+"""A lazy table of tensors."""
+
+import math
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from tensorstep.core.document import Lazy, Span, Style, Table, plain_text
+from tensorstep.core.dtypes import holds_floats, item_size
+from tensorstep.core.errors import TensorstepError
+from tensorstep.core.extensions import View
+from tensorstep.core.model import UNCHECKED, Array, Stats, name_kinds
+from tensorstep.core.spans import non_finite_counts, tensor_span
+from tensorstep.core.trace.names import distinct
+from tensorstep.core.trace.trace import Tensors, TraceTensor
+from tensorstep.core.wording import format_figure, format_size, format_type
+
+_SAMPLE = 300  # rows that are measured
+_WIDEST_NAME = 72  # a longer one pushes only its own row aside
+_FIGURES = ("Min", "Max", "Mean", "Std")
+_DISPENSABLE = ("Std", "Zeros", "Size", "Mean", "t (ms)", "Op", "Min", "Max")  # in this order
+
+
+class _Row:
+    def __init__(self, tensor: TraceTensor, size: float) -> None:
+        self.tensor = tensor
+        self.size = size
+        self.is_unreadable = False
+
+    @cached_property
+    def stats(self) -> Stats:
+        with suppress(TensorstepError):  # `pt` tells why
+            return self.tensor.stats
+        self.is_unreadable = True
+        return Stats()
+
+    def name(self) -> Span:
+        tensor = self.tensor
+        return tensor_span(tensor.trace.names.full_name(tensor.row), tensor.execution)
+
+    def non_finite(self) -> str | Span:
+        stats, kinds = self.stats, int(self.tensor.trace.columns["kinds"][self.tensor.row])
+        if found := non_finite_counts(stats) or name_kinds(kinds):
+            return Span(found, Style.ALARM)
+        if self.is_unreadable:
+            return Span("unreadable", Style.ALARM)
+        is_open = kinds & UNCHECKED and None in stats[:3] and holds_floats(self.tensor.dtype)
+        return Span("unknown", Style.FAINT) if is_open else ""
+
+
+class _Column(NamedTuple):
+    cell: Callable[[_Row], str | Span]
+    right: bool = True
+    width: int | None = None  # given where a cell may cost reading a value
+
+
+_COLUMNS = {
+    "t (ms)": _Column(lambda row: f"{row.tensor.time * 1000:.3f}"),
+    "Step": _Column(lambda row: str(row.tensor.step)),
+    "Execution": _Column(
+        lambda row: row.name()._replace(text=str(row.tensor.execution)),
+    ),
+    "Size": _Column(lambda row: format_size(row.size) if row.size >= 0 else ""),
+    "Op": _Column(lambda row: row.tensor.op, right=False),
+    "Tensor": _Column(_Row.name, right=False),
+    "Type": _Column(lambda row: format_type(row.tensor.dtype, row.tensor.shape), right=False),
+    "Min": _Column(lambda row: format_figure(row.stats.min), width=10),
+    "Max": _Column(lambda row: format_figure(row.stats.max), width=10),
+    "Mean": _Column(lambda row: format_figure(row.stats.mean), width=10),
+    "Std": _Column(lambda row: format_figure(row.stats.std), width=9),
+    "Zeros": _Column(lambda row: "" if row.stats.zero is None else f"{row.stats.zero:,}", width=9),
+    "Non-finite": _Column(_Row.non_finite, right=False, width=10),
+}
+
+
+def tensor_table(tensors: Tensors, headers: Sequence[str], view: View, needed: str = "") -> Table:
+    """On a narrow terminal the least useful columns give way, but never the `needed` one."""
+    sizes = sizes_of(tensors) if "Size" in headers else np.zeros(len(tensors))
+
+    def row_at(index: int) -> _Row:
+        return _Row(tensors[index], sizes[index])
+
+    count = len(tensors)
+    sample = [row_at(index) for index in range(count - 1, -1, -(count // _SAMPLE + 1))]
+    widths = {header: _width(header, tensors, sample) for header in _useful(headers, tensors)}
+    for header in _DISPENSABLE if view.fitted else ():
+        if header != needed and sum(widths.values()) + 2 * len(widths) - 2 > view.width:
+            widths.pop(header, None)
+    cells = [_COLUMNS[header].cell for header in widths]
+
+    def cells_at(index: int) -> list[str | Span]:
+        row = row_at(index)
+        return [cell(row) for cell in cells]
+
+    right = [header for header in widths if _COLUMNS[header].right]
+    return Table(list(widths), Lazy(cells_at, range(count)), right, list(widths.values()))
+
+
+def sizes_of(tensors: Tensors) -> Array:
+    """The bytes of each dump, or else of each value; negative where that is unknown."""
+    trace = tensors.trace
+    of_forms = [
+        -1
+        if form.shape is None or not (size := item_size(form.dtype))
+        else math.prod(form.shape) * size
+        for form in trace.forms
+    ]
+    own = np.array(of_forms, np.float64)[trace.columns["form"][tensors.rows]]
+    dumped = trace.columns["dump_size"][tensors.rows]
+    return np.where(dumped >= 0, dumped, own)
+
+
+def extremes_of(tensors: Tensors) -> tuple[Array, Array, Array]:
+    """Each tensor's least and greatest finite element or NaN, and whether it has statistics."""
+    columns, rows = tensors.trace.columns, tensors.rows
+    low, high = columns["min"][rows], columns["max"][rows]
+    known = (columns["zero"][rows] >= 0) | ~np.isnan(low)
+    for index in np.flatnonzero(~known & (columns["value"][rows] >= 0)).tolist():
+        with suppress(TensorstepError):
+            stats = tensors[index].stats
+            low[index], high[index], known[index] = stats.min, stats.max, True
+    return low, high, known
+
+
+def _useful(headers: Sequence[str], tensors: Tensors) -> list[str]:
+    columns, rows = tensors.trace.columns, tensors.rows
+    has_values = (columns["value"][rows] >= 0).any()
+    empty = () if has_values or not np.isnan(columns["min"][rows]).all() else (*_FIGURES, "Zeros")
+    return [h for h in headers if h not in empty and (h != "Step" or columns["step"].any())]
+
+
+def _width(header: str, tensors: Tensors, sample: list[_Row]) -> int:
+    column = _COLUMNS[header]
+    width = column.width or max((len(plain_text(column.cell(row))) for row in sample), default=0)
+    if header == "Tensor" and len(sample) < len(tensors):
+        sites = distinct(tensors.trace.columns["site"][tensors.rows]).tolist()
+        width = max(width, *(len(tensors.trace.sites[site].name) + 2 for site in sites))
+    return max(len(header), min(width, _WIDEST_NAME))

@@ -1,0 +1,48 @@
+"""Filters for NaN and Inf."""
+
+from functools import partial
+
+import numpy as np
+
+from tensorstep.core.dtypes import holds_floats
+from tensorstep.core.errors import NotRecordedError
+from tensorstep.core.filter import Filter
+from tensorstep.core.model import INF, NAN, NEG_INF, NON_FINITE, POS_INF, UNCHECKED, Array, Tensor
+from tensorstep.core.trace.trace import Trace
+
+_COUNTS = {NAN: "nan", NEG_INF: "neg_inf", POS_INF: "pos_inf"}
+
+
+def _holds(wanted: int, tensor: Tensor) -> bool:
+    kinds = tensor.kinds
+    if kinds & wanted or not kinds & UNCHECKED or not holds_floats(tensor.dtype):
+        return bool(kinds & wanted)
+    stats = tensor.stats
+    counts = [getattr(stats, name) for kind, name in _COUNTS.items() if kind & wanted]
+    if None in counts and not any(counts):
+        raise NotRecordedError(f"{tensor.name} was recorded without that check")
+    return any(counts)
+
+
+def _screen(wanted: int, trace: Trace) -> tuple[Array, Array]:
+    kinds = trace.columns["kinds"]
+    passed = kinds & wanted != 0
+    undecided = ~passed & (kinds & UNCHECKED != 0)
+    if undecided.any():
+        counts = np.array([trace.columns[name] for kind, name in _COUNTS.items() if kind & wanted])
+        passed |= (counts > 0).any(axis=0)
+        undecided &= ~passed & (counts < 0).any(axis=0)
+        undecided &= trace.rows_formed(lambda form: holds_floats(form.dtype))
+    return passed, undecided
+
+
+def _filter(name: str, kinds: int, help: str) -> Filter:
+    predicate, screen = partial(_holds, kinds), partial(_screen, kinds)
+    return Filter(name, predicate, help, screen, needs_value=True, suspicious=True)
+
+
+FILTERS = (
+    _filter("has_inf_or_nan", NON_FINITE, "Any element is NaN or infinite."),
+    _filter("has_nan", NAN, "Any element is NaN."),
+    _filter("has_inf", INF, "Any element is infinite."),
+)
