@@ -2,7 +2,7 @@
 
 from tensorstep.core.document import Span, Style
 from tensorstep.core.grammar import quote
-from tensorstep.core.model import Stats
+from tensorstep.core.model import NON_FINITE, UNCHECKED, Stats, name_kinds
 from tensorstep.core.wording import format_figure
 
 
@@ -16,6 +16,11 @@ def node_span(name: str, execution: int | None = None) -> Span:
 
 def line_span(file: str, line: int) -> Span:
     return Span(f"{file}:{line}", Style.NAME, f"ps -b {line} {_operand(file)}")
+
+
+def kinds_text(kinds: int) -> str:
+    """Some dumps tell that a tensor is not finite, but not in which way."""
+    return "NaN or Inf" if kinds == NON_FINITE | UNCHECKED else name_kinds(kinds)
 
 
 def non_finite_counts(stats: Stats) -> str:

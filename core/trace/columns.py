@@ -41,7 +41,7 @@ COLUMNS: dict[str, tuple[str, Any]] = {
     "std": ("<f8", math.nan),
     "value": ("<i8", -1),  # negative if the value was not kept; otherwise up to the reader
 }
-# Columns that some formats add, and a .tstep file does not store.
+# Columns that some formats add, and a .tstep file does not store. A loader need not know them.
 OPTIONAL_COLUMNS: dict[str, tuple[str, Any]] = {
     "dump_size": ("<i8", -1),  # bytes on disk; where it is negative, the value's own count
 }
@@ -56,7 +56,12 @@ class Columns(dict[str, Array]):
 
     def __missing__(self, name: str) -> Array:
         dtype, default = COLUMNS.get(name) or OPTIONAL_COLUMNS[name]
-        values = self._load(name)
+        try:
+            values = self._load(name)
+        except KeyError:
+            if name in COLUMNS:
+                raise
+            values = None
         if values is None:
             values = np.full(0 if name == "inputs" else self.count, default, dtype)
         column = self[name] = np.asarray(values, dtype)

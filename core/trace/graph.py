@@ -17,7 +17,8 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from tensorstep.core.errors import UnknownTensorError, unknown
-from tensorstep.core.model import NON_FINITE, Array, Site
+from tensorstep.core.model import Array, Site
+from tensorstep.core.spans import kinds_text
 from tensorstep.core.trace.trace import Tensors, Trace
 
 Edge = tuple[Any, str | None, bool]  # a vertex, its name if the edge tells, and whether control
@@ -31,7 +32,7 @@ class Neighbour(NamedTuple):
     op: str
     execution: int | None
     control: bool
-    non_finite: int
+    non_finite: str
 
 
 class Visit(NamedTuple):
@@ -166,7 +167,7 @@ class _DeclaredGraph(_Graph):
 
     def neighbour(self, edge: Edge) -> Neighbour:
         node, name, control = edge
-        return Neighbour(name or node, node, self._ops.get(node, ""), None, control, 0)
+        return Neighbour(name or node, node, self._ops.get(node, ""), None, control, "")
 
     def _node_of(self, tensor: str) -> str:
         node, _, slot = tensor.rpartition(":")
@@ -195,7 +196,7 @@ class _RecordedGraph(_Graph):
         )
         found = self._sites[site]
         name = found.tensor_name(slot)
-        return Neighbour(name, found.name, found.op, execution, False, kinds & NON_FINITE)
+        return Neighbour(name, found.name, found.op, execution, False, kinds_text(kinds))
 
     def has_readers(self, rows: Array) -> Array:
         return np.diff(self._readers[0])[rows] > 0

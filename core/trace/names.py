@@ -14,8 +14,6 @@ from tensorstep.core.model import Array, Role
 if TYPE_CHECKING:
     from tensorstep.core.trace.trace import Trace
 
-PLAIN_DUMPS = ("", "DebugIdentity")  # the debug ops that a name without one means
-
 
 class Reference(NamedTuple):
     """`[DEVICE:]NODE[:SLOT[:DEBUG_OP]]`, taken apart. The node is one that the trace has."""
@@ -55,8 +53,7 @@ class Names:
         if reference.slot is not None and trace.sites[sites[0]].role is not Role.VARIABLE:
             rows = rows[columns["slot"][rows] == reference.slot]
         if reference.debug_op is not None:
-            wanted = PLAIN_DUMPS if reference.debug_op in PLAIN_DUMPS else (reference.debug_op,)
-            rows = self._dumped_by(rows, wanted)
+            rows = self._dumped_by(rows, reference.debug_op)
         if reference.device is not None:
             rows = rows[np.isin(self._devices_of(rows), self._devices_called(reference.device))]
         return rows
@@ -69,10 +66,12 @@ class Names:
             others = self.full_names(self.rows_of(Reference(reference.node)))
             instead = f"there is {', '.join(others[:8])}" if others else "the node is in the graph"
             raise UnknownTensorError(f"the trace holds no tensor {text}; {instead}")
-        if self._trace.has_debug_ops and len(plain := self._dumped_by(rows, PLAIN_DUMPS)):
+        if self._trace.has_debug_ops and len(plain := self._dumped_by(rows, "")):
             rows = plain
         forms = self._trace.columns["form"][rows]
-        debug_ops = {self._trace.forms[form].debug_op for form in distinct(forms).tolist()}
+        debug_ops = {
+            _kind_of(self._trace.forms[form].debug_op) for form in distinct(forms).tolist()
+        }
         if len(debug_ops) > 1 or len(distinct(self._trace.columns["slot"][rows])) > 1:
             choices = ", ".join(self.full_names(rows)[:8])
             raise UnknownTensorError(f"{text} has several outputs; choose one of {choices}")
@@ -90,7 +89,7 @@ class Names:
         site, slot = trace.sites[columns["site"][row]], columns["slot"][row]
         debug_op = trace.forms[columns["form"][row]].debug_op
         return (
-            site.tensor_name(slot) if debug_op in PLAIN_DUMPS else f"{site.name}:{slot}:{debug_op}"
+            site.tensor_name(slot) if not _kind_of(debug_op) else f"{site.name}:{slot}:{debug_op}"
         )
 
     def _parse_on_any_device(self, text: str) -> Reference | None:
@@ -107,6 +106,8 @@ class Names:
     def _node(self, text: str) -> str | None:
         if text in self._trace.sites_by_name:
             return text
+        if text in self._trace.aliases:
+            return self._trace.aliases[text]
         return self._as_shown.get(text) if "\\" in text else None
 
     @cached_property
@@ -114,8 +115,10 @@ class Names:
         """A name with control characters is typed as it is shown."""
         return {printable(name): name for name in self._trace.sites_by_name}
 
-    def _dumped_by(self, rows: Array, debug_ops: tuple[str, ...]) -> Array:
-        wanted = np.array([form.debug_op in debug_ops for form in self._trace.forms], bool)
+    def _dumped_by(self, rows: Array, debug_op: str) -> Array:
+        wanted = np.array(
+            [_kind_of(f.debug_op) == _kind_of(debug_op) for f in self._trace.forms], bool
+        )
         return np.compress(wanted[self._trace.columns["form"][rows]], rows)
 
     def _require_one_device(self, text: str, rows: Array) -> None:
@@ -146,6 +149,11 @@ def distinct(values: Array) -> Array:
     """As np.unique, whose first call imports numpy.ma."""
     values = np.sort(values)
     return np.compress(np.diff(values, prepend=-1) != 0, values)
+
+
+def _kind_of(debug_op: str) -> str:
+    """Without its options; empty for those that dump the tensor itself."""
+    return "" if debug_op.startswith("DebugIdentity") else debug_op.partition("(")[0]
 
 
 def _spelling(device: str) -> str:

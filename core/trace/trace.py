@@ -13,7 +13,7 @@ import numpy as np
 
 from tensorstep.core.errors import NotRecordedError, TensorstepError, UnknownTensorError, describe
 from tensorstep.core.filter import Filter, FilterError, filter_named
-from tensorstep.core.model import UNCHECKED, Array, Site, Stats, Tensor
+from tensorstep.core.model import UNCHECKED, Array, Role, Site, Stats, Tensor
 from tensorstep.core.registry import Registry
 from tensorstep.core.statistics import kinds_in, statistics
 from tensorstep.core.trace.columns import Columns, Form
@@ -41,6 +41,7 @@ class Trace:
     info: dict[str, str] = field(default_factory=dict)  # facts about the run, to show as they are
     warnings: list[str] = field(default_factory=list)  # what was lost or left out
     registry: Registry | None = None  # where filters are looked up
+    aliases: dict[str, str] = field(default_factory=dict)  # other spellings of nodes' names
 
     @cached_property
     def tensors(self) -> Tensors:
@@ -92,6 +93,24 @@ class Trace:
                 raise NotRecordedError(message)
             warnings.warn(message, stacklevel=2)
         return passed
+
+    def why_no_value(self, row: int) -> str:
+        """The message for a row without a value. A reader that knows better overrides it."""
+        tensor = TraceTensor(self, row)
+        if self.outcome is None:  # not a trace of ours, so our options are no remedy
+            return f"the dump does not hold the value of {tensor.name}"
+        if tensor.site.role is Role.ALLOCATE:
+            return f"{tensor.name} is uninitialised memory, which is never recorded"
+        if not self.columns["listed"][row]:
+            return f"{tensor.name} was left out by --watch or --exclude"
+        return f"the value of {tensor.name} was not kept; record with `-o FILE --record values`"
+
+    def left_out(self) -> Array:
+        """True for each row that --watch or --exclude kept from being recorded."""
+        unlisted = ~self.columns["listed"] & (self.outcome is not None)
+        if unlisted.any():
+            unlisted &= self.rows_where(lambda site: site.role is not Role.ALLOCATE)
+        return unlisted
 
     def inputs_of(self, row: int) -> Array:
         """The rows that this row's op read."""
@@ -293,15 +312,8 @@ class TraceTensor(Tensor):
     def value(self, index: Any = ...) -> Array:
         """The elements, read-only. With an index, only that part is read."""
         if not self.has_value:
-            raise NotRecordedError(self._why_no_value())
+            raise NotRecordedError(self.trace.why_no_value(self.row))
         return self.trace.read(self.row, index)
-
-    def _why_no_value(self) -> str:
-        if self.trace.outcome is None:  # not a trace of ours, so our options are no remedy
-            return f"the dump does not hold the value of {self.name}"
-        if not self._column("listed"):
-            return f"{self.name} was left out by --watch or --exclude"
-        return f"the value of {self.name} was not kept; record with `-o FILE --record values`"
 
     def _column(self, name: str) -> int:
         return int(self.trace.columns[name][self.row])

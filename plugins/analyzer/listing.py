@@ -63,8 +63,7 @@ def _list_tensors(session: Session, args: Namespace) -> TensorList:
     selected, listed = _selection(trace, args), trace.columns["listed"]
     tensors = Tensors(trace, np.flatnonzero(selected & listed))
     total, name, undecided = len(trace.tensors), None, 0
-    # Those of a file were shown when it was opened, but they qualify a filter's answer too.
-    warnings = list(trace.warnings) if session.run or args.tensor_filter is not None else []
+    warnings: list[str] = []
     headline = counted(total, "tensor")
     if args.tensor_filter is not None:
         filter = filter_named(session.registry, args.tensor_filter)
@@ -83,11 +82,13 @@ def _list_tensors(session: Session, args: Namespace) -> TensorList:
             warnings.append(f"{unsure.excuse(filter, total)} (-u lists them)")
             if not len(tensors):
                 raise NotRecordedError(warnings[-1])
-        warnings += _left_out(Tensors(trace, np.flatnonzero(selected & ~listed)), filter)
+        warnings += _left_out(Tensors(trace, np.flatnonzero(selected & trace.left_out())), filter)
     elif args.undecided or args.filter_exclude_node_names is not None:
         raise TensorstepError(f"{'-u' if args.undecided else '-fenn'} needs -f FILTER")
     elif len(tensors) < total:
         headline = f"{len(tensors):,} of {headline}"
+    if session.run or name:  # a file's were shown when it was opened, but qualify a filter's answer
+        warnings += trace.warnings
     tensors = _sorted(tensors, args.sort_by)[:: -1 if args.reverse else 1]
     return TensorList(headline, tensors, total, name, undecided, warnings, args.sort_by)
 

@@ -9,7 +9,7 @@ from tensorstep.core.document import Block, Document, Lazy, Line, Source, Span, 
 from tensorstep.core.errors import TensorstepError
 from tensorstep.core.extensions import Command, Result, View
 from tensorstep.core.manual import node_names
-from tensorstep.core.model import Frame, name_kinds
+from tensorstep.core.model import Frame
 from tensorstep.core.session import Session
 from tensorstep.core.spans import line_span, node_span
 from tensorstep.core.trace.graph import Neighbour, Node, Visit, node_named
@@ -105,9 +105,7 @@ def _neighbour_line(neighbour: Neighbour, *, with_op: bool) -> list[str | Span]:
     line += [f"[{neighbour.op}] "] if with_op and neighbour.op else []
     line.append(node_span(neighbour.node, neighbour.execution)._replace(text=neighbour.name))
     line += [Span(f" #{neighbour.execution}", Style.FAINT)] if neighbour.execution else []
-    line += (
-        ["  ", Span(name_kinds(neighbour.non_finite), Style.ALARM)] if neighbour.non_finite else []
-    )
+    line += ["  ", Span(neighbour.non_finite, Style.ALARM)] if neighbour.non_finite else []
     return line
 
 

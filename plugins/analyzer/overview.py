@@ -77,15 +77,16 @@ def _summary(session: Session, args: Namespace) -> Summary:
     if args.depth is not None and args.depth < 1:
         raise TensorstepError("the depth is at least 1")
     trace = session.trace
-    every = Tensors(trace, np.arange(trace.columns.count))
+    every = Tensors(trace, np.flatnonzero(trace.columns["listed"] | trace.left_out()))
     bad, unsure = every.split(filter_named(session.registry, "has_inf_or_nan"))
     low, high, known = extremes_of(every)
     warnings = _warnings(trace)
     if len(unsure):
         warnings.append(f"{counted(len(unsure), 'tensor')} cannot be checked for NaN and Inf")
     if not known.all():
-        warnings.append(f"{np.count_nonzero(known):,} of the tensors have statistics")
-    names, groups = _scopes(trace, args.depth)
+        warnings.append(f"the figures cover {counted(int(known.sum()), 'tensor')}")
+    names, scope_of = _scopes(trace, args.depth)
+    groups = scope_of[every.rows]
 
     def reduced(function: np.ufunc, figures: Array, wanted: Array) -> list[float | None]:
         found = np.full(len(names), np.inf if function is np.minimum else -np.inf)
@@ -93,16 +94,16 @@ def _summary(session: Session, args: Namespace) -> Summary:
         function.at(found, groups[wanted], figures[wanted])
         return [figure if np.isfinite(figure) else None for figure in found.tolist()]
 
-    backward = trace.rows_where(lambda site: site.phase is Phase.BACKWARD)
+    backward = trace.rows_where(lambda site: site.phase is Phase.BACKWARD)[every.rows]
     firsts = np.full(len(names), -1)
-    firsts[groups[bad.rows][::-1]] = bad.rows[::-1]
+    firsts[scope_of[bad.rows][::-1]] = bad.rows[::-1]
     columns = (
         names,
         np.bincount(groups, minlength=len(names)).tolist(),
         reduced(np.minimum, low, ~backward),
         reduced(np.maximum, high, ~backward),
         reduced(np.maximum, np.maximum(-low, high), backward),
-        np.bincount(groups[bad.rows], minlength=len(names)).tolist(),
+        np.bincount(scope_of[bad.rows], minlength=len(names)).tolist(),
         [Place.of(TraceTensor(trace, row)) if row >= 0 else None for row in firsts.tolist()],
     )
     scopes = [Scope(*fields) for fields in zip(*columns, strict=True) if fields[1]]

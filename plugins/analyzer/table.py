@@ -12,8 +12,8 @@ from tensorstep.core.document import Lazy, Span, Style, Table, plain_text
 from tensorstep.core.dtypes import holds_floats, item_size
 from tensorstep.core.errors import TensorstepError
 from tensorstep.core.extensions import View
-from tensorstep.core.model import UNCHECKED, Array, Stats, name_kinds
-from tensorstep.core.spans import non_finite_counts, tensor_span
+from tensorstep.core.model import UNCHECKED, Array, Stats
+from tensorstep.core.spans import kinds_text, non_finite_counts, tensor_span
 from tensorstep.core.trace.names import distinct
 from tensorstep.core.trace.trace import Tensors, TraceTensor
 from tensorstep.core.wording import format_figure, format_size, format_type
@@ -42,12 +42,14 @@ class _Row:
         return tensor_span(tensor.trace.names.full_name(tensor.row), tensor.execution)
 
     def non_finite(self) -> str | Span:
-        stats, kinds = self.stats, int(self.tensor.trace.columns["kinds"][self.tensor.row])
-        if found := non_finite_counts(stats) or name_kinds(kinds):
-            return Span(found, Style.ALARM)
+        stats, tensor = self.stats, self.tensor
         if self.is_unreadable:
             return Span("unreadable", Style.ALARM)
-        is_open = kinds & UNCHECKED and None in stats[:3] and holds_floats(self.tensor.dtype)
+        if (found := non_finite_counts(stats)) or None not in stats[:3]:
+            return Span(found, Style.ALARM)
+        if found := kinds_text(kinds := tensor.kinds):
+            return Span(found, Style.ALARM)
+        is_open = kinds & UNCHECKED and holds_floats(tensor.dtype)
         return Span("unknown", Style.FAINT) if is_open else ""
 
 

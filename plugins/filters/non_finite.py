@@ -1,6 +1,7 @@
 """Filters for NaN and Inf."""
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -15,18 +16,25 @@ _COUNTS = {NAN: "nan", NEG_INF: "neg_inf", POS_INF: "pos_inf"}
 
 def _holds(wanted: int, tensor: Tensor) -> bool:
     kinds = tensor.kinds
-    if kinds & wanted or not kinds & UNCHECKED or not holds_floats(tensor.dtype):
-        return bool(kinds & wanted)
+    is_certain = _is_certain(wanted, kinds)
+    if is_certain or not kinds & UNCHECKED or not holds_floats(tensor.dtype):
+        return bool(is_certain)
     stats = tensor.stats
     counts = [getattr(stats, name) for kind, name in _COUNTS.items() if kind & wanted]
     if None in counts and not any(counts):
+        tensor.value()  # its error tells best what the trace lacks
         raise NotRecordedError(f"{tensor.name} was recorded without that check")
     return any(counts)
 
 
+def _is_certain(wanted: int, kinds: Any) -> Any:
+    """With every bit set, a tensor holds at least one of the kinds, but it is unknown which."""
+    return (kinds & wanted != 0) & ((wanted == NON_FINITE) | (kinds != NON_FINITE | UNCHECKED))
+
+
 def _screen(wanted: int, trace: Trace) -> tuple[Array, Array]:
     kinds = trace.columns["kinds"]
-    passed = kinds & wanted != 0
+    passed = _is_certain(wanted, kinds)
     undecided = ~passed & (kinds & UNCHECKED != 0)
     if undecided.any():
         counts = np.array([trace.columns[name] for kind, name in _COUNTS.items() if kind & wanted])
