@@ -1,0 +1,66 @@
+"""The graphs of one Session.run, one for each device."""
+
+from collections.abc import Iterable, Sequence
+
+from tensorstep.core.graph_ops import graph_op_phase, graph_op_role
+from tensorstep.core.model import Phase, Role, Site
+from tensorstep.plugins.tfdbg.edges import Key
+from tensorstep.plugins.tfdbg.graph import Attributes, Node, fed_tensor, split_slot, users_nodes
+from tensorstep.plugins.tfdbg.tensors import UNKNOWN, dtype_name
+from tensorstep.plugins.tfdbg.tfdbg_pb2 import GraphDef
+
+_SENDS, _RECEIVES = ("_Send", "_HostSend"), ("_Recv", "_HostRecv")
+
+
+class Partitions:
+    """A node that receives from another device has the sender as its input."""
+
+    def __init__(self, graphs: Iterable[tuple[str, GraphDef]]) -> None:
+        self.graphs: dict[str, GraphDef] = {}
+        self.nodes: dict[str, dict[str, Node]] = {}
+        for device, graph in graphs:
+            self.graphs[device] = graph
+            self.nodes.setdefault(device, {}).update(users_nodes(graph))
+        self._senders = {
+            _channel(node): (device, name, 0)
+            for device, nodes in self.nodes.items()
+            for name, node in nodes.items()
+            if node.op in _SENDS
+        }
+
+    def node(self, device: str, name: str) -> Node | None:
+        return self.nodes[device].get(name) if device in self.nodes else None
+
+    def producer(self, key: Key) -> tuple[str, Sequence[Key]]:
+        if (node := self.node(key[0], key[1])) is None:
+            return UNKNOWN, ()
+        if node.op in _RECEIVES and (sender := self._senders.get(_channel(node))):
+            return node.op, [sender]
+        return node.op, [(key[0], *split_slot(name)) for name in node.inputs]
+
+    def site(self, device: str, name: str) -> Site:
+        """A node that stands in for a feed gets the name of the node that was fed."""
+        node = self.node(device, name)
+        op, sources = self.producer((device, name, 0))
+        role, phase = _role(node, sources), graph_op_phase(op, name)
+        if feed := fed_tensor(name):
+            name, role, phase = feed[0], Role.ENTER, Phase.INPUT
+        inputs = tuple(["{}:{}".format(*(fed_tensor(key[1]) or key[1:])) for key in sources])
+        site = Site(name, op, name.rpartition("/")[0], phase, role, (), device, inputs)
+        if node:
+            site.control_inputs = tuple(node.control_inputs)
+            site.attributes = Attributes(node.definition)
+        return site
+
+
+def _channel(node: Node) -> str:
+    return Attributes(node.definition).get("tensor_name", "")
+
+
+def _role(node: Node | None, sources: Sequence[Key]) -> Role:
+    if node is None:
+        return Role.MIX
+    if node.op in _RECEIVES and not sources:
+        return Role.ENTER
+    cast = node.op == "Cast" and "DstT" in node.definition.attr
+    return graph_op_role(node.op, dtype_name(node.definition.attr["DstT"].type) if cast else "")

@@ -1,0 +1,170 @@
+"""What a TensorProto holds. No size that it declares is trusted before it is checked."""
+
+import math
+import mmap
+import os
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from google.protobuf.message import DecodeError
+
+from tensorstep.core.dtypes import dtype_named
+from tensorstep.core.model import UNCHECKED, Array, Stats
+from tensorstep.core.statistics import kinds_in
+from tensorstep.plugins.tfdbg.tfdbg_pb2 import TensorProto
+
+UNKNOWN = "unknown"
+UNINITIALISED = "it was not initialised"
+_REFERENCE = 100  # added to the code of a dtype
+_PIECE = 1 << 18  # bytes that are scanned at a time
+_MAPPED = 1 << 22  # bytes from which a value is mapped; each map holds a file descriptor
+_MOST_REPEATED = 1 << 26  # bytes that a short list may be padded to
+_MAX_RANK = 32
+
+
+class _Type(NamedTuple):
+    name: str
+    itemsize: int = 0  # 0 if its elements are not numbers
+    field: str = ""  # that lists the elements when they are not raw bytes
+    listed_as: str = ""
+
+
+def _integers(name: str, itemsize: int) -> _Type:
+    return _Type(name, itemsize, "int_val", f"<i{itemsize}")
+
+
+_FLOAT8 = ("e5m2", "e4m3fn", "e4m3fnuz", "e4m3b11fnuz", "e5m2fnuz")
+_TYPES = {
+    1: _Type("float32", 4, "float_val", "<f4"),
+    2: _Type("float64", 8, "double_val", "<f8"),
+    3: _integers("int32", 4),
+    4: _integers("uint8", 1),
+    5: _integers("int16", 2),
+    6: _integers("int8", 1),
+    7: _Type("string", 0, "string_val"),
+    8: _Type("complex64", 8, "scomplex_val", "<f4"),
+    9: _Type("int64", 8, "int64_val", "<i8"),
+    10: _Type("bool", 1, "bool_val", "?"),
+    11: _integers("qint8", 1),
+    12: _integers("quint8", 1),
+    13: _integers("qint32", 4),
+    14: _Type("bfloat16", 2, "half_val", "<u2"),
+    15: _integers("qint16", 2),
+    16: _integers("quint16", 2),
+    17: _integers("uint16", 2),
+    18: _Type("complex128", 16, "dcomplex_val", "<f8"),
+    19: _Type("float16", 2, "half_val", "<u2"),
+    20: _Type("resource"),
+    21: _Type("variant"),
+    22: _Type("uint32", 4, "uint32_val", "<u4"),
+    23: _Type("uint64", 8, "uint64_val", "<u8"),
+    **{24 + n: _Type(f"float8_{kind}", 1, "float8_val", "u1") for n, kind in enumerate(_FLOAT8)},
+    **{29 + n: _integers(name, 1) for n, name in enumerate(("int4", "uint4", "int2", "uint2"))},
+    33: _Type("float4_e2m1fn", 1, "float8_val", "u1"),
+}
+
+
+class Reading(NamedTuple):
+    """What a dump tells of one tensor. `absent` says why it has no value, if it has none."""
+
+    dtype: str = UNKNOWN
+    shape: tuple[int, ...] | None = None
+    kinds: int = UNCHECKED
+    stats: Stats | None = None
+    absent: str = ""
+
+
+def dtype_name(code: int) -> str:
+    kind = _TYPES.get(code - _REFERENCE if code > _REFERENCE else code)
+    return kind.name if kind else UNKNOWN
+
+
+def can_be_non_finite(dtype: str) -> bool:
+    return "float" in dtype or dtype.startswith(("complex", UNKNOWN))
+
+
+def describe_tensor(tensor: TensorProto) -> Reading:
+    """Raises DecodeError if the shape and the data disagree."""
+    shape = tuple([dim.size for dim in tensor.tensor_shape.dim])
+    if (kind := _TYPES.get(tensor.dtype)) is None:
+        return Reading(shape=shape, absent=f"its dtype has the unknown code {tensor.dtype}")
+    if not kind.field:
+        return Reading(kind.name, shape, 0, absent=f"a {kind.name} is opaque")
+    count = math.prod(shape)
+    if len(shape) > _MAX_RANK or (shape and min(shape) <= 0 and not _is_empty(shape)):
+        raise DecodeError("its shape is impossible")
+    content = tensor.tensor_content
+    if size := len(content) or tensor.content_size:
+        if size != count * kind.itemsize:
+            raise DecodeError("its shape and its size disagree")
+    elif count:
+        listed, odd = divmod(len(getattr(tensor, kind.field)), 1 + kind.name.startswith("complex"))
+        if not listed and not odd:
+            return Reading(kind.name, shape, 0, absent=UNINITIALISED)
+        if odd or not 0 <= (count - listed) * (kind.itemsize or 8) <= _MOST_REPEATED:
+            raise DecodeError("its shape and its elements disagree")
+    if not count or not can_be_non_finite(kind.name):
+        return Reading(kind.name, shape, 0)
+    if content and kind.itemsize > 2:  # at hand, and of a dtype that needs no slow import
+        return Reading(kind.name, shape, kinds_in(np.frombuffer(content, kind.name)))
+    return Reading(kind.name, shape)
+
+
+def elements(tensor: TensorProto, path: str = "", *, mapped: bool = False) -> Array:
+    """The value of a tensor that has one. `path` is the file in which its content may be left."""
+    kind = _TYPES[tensor.dtype]
+    shape = tuple(dim.size for dim in tensor.tensor_shape.dim)
+    if tensor.content_size:
+        return _from_file(tensor, path, mapped).reshape(shape)
+    if kind.itemsize and (content := tensor.tensor_content):
+        return np.frombuffer(bytearray(content), _dtype_of(tensor)).reshape(shape)
+    flat = _from_list(getattr(tensor, kind.field)[:], tensor)
+    count = math.prod(shape)
+    if len(flat) < count:
+        flat = np.concatenate([flat, np.repeat(flat[-1:], count - len(flat))])
+    return flat[:count].reshape(shape)
+
+
+def scan_kinds(tensor: TensorProto, path: str) -> int:
+    """Which non-finite values a tensor holds, in bounded memory."""
+    if not tensor.content_size:
+        return kinds_in(elements(tensor))
+    dtype, buffer = _dtype_of(tensor), np.empty(_PIECE, np.uint8)
+    kinds = 0
+    with open(path, "rb", buffering=0) as file:
+        file.seek(tensor.content_start)
+        for left in range(tensor.content_size, 0, -_PIECE):
+            piece = buffer[:left]
+            if file.readinto(piece.data) != len(piece):
+                raise DecodeError("the file ends early")
+            kinds |= kinds_in(piece.view(dtype))
+    return kinds
+
+
+def _is_empty(shape: tuple[int, ...]) -> bool:
+    return min(shape) == 0 and math.prod(filter(None, shape)) < 1 << 56
+
+
+def _dtype_of(tensor: TensorProto) -> np.dtype[Any]:
+    return dtype_named(_TYPES[tensor.dtype].name.removeprefix("q"))
+
+
+def _from_list(listed: Sequence[Any], tensor: TensorProto) -> Array:
+    kind = _TYPES[tensor.dtype]
+    if not kind.itemsize:
+        return np.array(listed, object)  # NumPy's own strings would drop trailing NULs
+    wide = np.int64 if kind.field in ("int_val", "half_val") else kind.listed_as
+    return np.array(list(listed), wide).astype(kind.listed_as).view(_dtype_of(tensor))
+
+
+def _from_file(tensor: TensorProto, path: str, mapped: bool) -> Array:
+    dtype = _dtype_of(tensor)
+    start, size = tensor.content_start, tensor.content_size
+    with open(path, "rb") as file:
+        if start + size > os.fstat(file.fileno()).st_size:
+            raise DecodeError("the file ends early")
+        if mapped and size >= _MAPPED:
+            data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+            return np.frombuffer(data, dtype, size // dtype.itemsize, start)
+        return np.fromfile(file, np.uint8, size, offset=start).view(dtype)

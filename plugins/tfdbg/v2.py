@@ -1,0 +1,155 @@
+"""Debugger V2 file sets as a Trace: eager ops and the ops inside graphs, merged by time."""
+
+from bisect import bisect_left
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+from tensorstep.core.graph_ops import graph_op_phase, graph_op_role
+from tensorstep.core.model import Site
+from tensorstep.plugins.tfdbg.eager import EagerOps, Outputs
+from tensorstep.plugins.tfdbg.edges import Edges, Key, inputs_first, numbered
+from tensorstep.plugins.tfdbg.functions import Functions, GraphOp
+from tensorstep.plugins.tfdbg.records import DEBUG_EVENT, read_events
+from tensorstep.plugins.tfdbg.rows import NOT_DUMPED, DumpTrace, Row, Stored
+from tensorstep.plugins.tfdbg.stacks import Stacks
+from tensorstep.plugins.tfdbg.tensors import UNKNOWN
+
+_DEFAULT_BUFFER = 1000
+_KEEP_ALL = "dump with circular_buffer_size=-1 to keep every record"
+
+
+class V2Dump:
+    """Sets of one run come from several hosts. Those of later runs give later steps."""
+
+    def __init__(self, stems: Sequence[str]) -> None:
+        self._warnings: list[str] = []
+        self._functions = Functions()
+        self._outputs = Outputs(self._warnings)
+        self._sites: list[Site] = []
+        self._site_numbers: dict[tuple[str, str], int] = {}
+        self._dumps: dict[Key, list[Row]] = defaultdict(list)
+        self._eager = EagerOps(self._sites, self._functions, self._outputs)
+        self._run_starts: dict[str, float] = {}
+        self._facts = {"format": "tfdbg Debugger V2 dump"}
+        source: dict[str, dict[int, str]] = {}
+        rows = []
+        for stem in stems:
+            stacks = Stacks(stem, self._warnings)
+            source |= stacks.source
+            rows += self._read_set(stem, stacks)
+        if len(stems) > 1:
+            for dumped in self._dumps.values():
+                dumped.sort(key=lambda row: row.time)
+        self._describe_graph_sites()
+        self._eager.finish()
+        self.trace = DumpTrace(self._sites, self._connected(rows), self._warnings)
+        self.trace.source = source
+        modes = ", ".join(self._outputs.modes)
+        self.trace.info.update(self._facts, mode=modes, runs=", ".join(self._run_starts))
+
+    def _read_set(self, stem: str, stacks: Stacks) -> list[Row]:
+        for event, _, _ in read_events(f"{stem}.metadata", self._warnings):
+            if event:
+                self._run_starts.setdefault(event.metadata.run_id, event.wall_time)
+                self._facts["tensorflow"] = event.metadata.tensorflow_version
+        self._functions.read(stem, stacks, self._warnings)
+        eager, count = self._eager.read(f"{stem}.execution", stacks, self._warnings)
+        lost = bool(stacks.unused) and not any(stem in warning for warning in self._warnings)
+        self._report_loss(f"{stem}.execution", count, lost)
+        intact = len(self._warnings)
+        traced = self._read_traces(path := f"{stem}.graph_execution_traces")
+        self._report_loss(path, len(traced), len(self._warnings) == intact and self._calls_cut())
+        return traced + eager
+
+    def _read_traces(self, path: str) -> list[Row]:
+        rows, dumps, read = [], self._dumps, self._outputs.read
+        devices: dict[str, str] = {}  # so that rows share the string
+        for event, start, size in read_events(path, self._warnings):
+            if event is None:
+                continue
+            trace = event.graph_trace
+            key = (trace.graph_id, trace.op_name, trace.slot)
+            dumped = dumps[key]
+            site = dumped[0].site if dumped else self._site_number(*key[:2])
+            reading = read(trace.mode, trace.tensor, path)
+            stored = None if reading.absent else Stored(path, start, size, DEBUG_EVENT)
+            device = devices.setdefault(device := trace.device, device)
+            dumped.append(row := Row(site, key[2], event.wall_time, reading, device, stored))
+            rows.append(row)
+        return rows
+
+    def _calls_cut(self) -> bool:
+        """Whether a function's first op was recorded less often than the function ran."""
+        for id, calls in Counter(call.graph.id for call in self._eager.calls).items():
+            ops = self._functions.graph(id).ops
+            counts = [len(rows) for name in ops if (rows := self._dumps.get((id, name, 0)))]
+            if counts and counts[0] < max(calls, *counts):
+                return True
+        return False
+
+    def _report_loss(self, path: str, count: int, proven: bool) -> None:
+        """The circular buffer leaves no mark of what it dropped."""
+        if proven or count == _DEFAULT_BUFFER:
+            self._warnings.append(
+                f"{path} {'holds' if proven else 'seems to hold'} only the last {count} records, "
+                f"so an earlier NaN or Inf would be missing; {_KEEP_ALL}"
+            )
+
+    def _site_number(self, graph: str, name: str) -> int:
+        if (graph, name) not in self._site_numbers:
+            self._site_numbers[graph, name] = len(self._sites)
+            self._sites.append(Site(name, UNKNOWN))
+        return self._site_numbers[graph, name]
+
+    def _describe_graph_sites(self) -> None:
+        """Where functions share a node name, the first to run keeps it; the others add theirs."""
+        functions = self._functions
+        for graph in list(functions.graphs.values()):
+            for name in graph.ops:
+                self._site_number(graph.id, name)
+        owners: dict[str, str] = {}
+        names = {}
+        for id, name in self._site_numbers:
+            function = functions.graph(id).name
+            taken = owners.setdefault(name, function) != function
+            names[id, name] = f"{function}/{name}" if taken else name
+        for (id, name), number in self._site_numbers.items():
+            op = functions.graph(id).ops.get(name, GraphOp(UNKNOWN))
+            rows = self._dumps.get((id, name, 0))
+            sources = functions.producer((id, name, 0))[1] if op.op == "Placeholder" else op.inputs
+            self._sites[number] = Site(
+                names[id, name],
+                op.op,
+                names[id, name].rpartition("/")[0],
+                graph_op_phase(op.op, name),
+                graph_op_role(op.op, rows[0].reading.dtype if rows else ""),
+                op.stack,
+                inputs=tuple(f"{names.get(key[:2], key[1])}:{key[2]}" for key in sources),
+            )
+
+    def _connected(self, rows: list[Row]) -> list[Row]:
+        """A call's arguments and results stand in as rows of its graph while edges are found."""
+        dumps, stand_ins, results = dict(self._dumps), {}, {}
+        for call in self._eager.calls:
+            if len(call.graph.arguments) == len(call.arguments):
+                for key, argument in zip(call.graph.arguments, call.arguments, strict=True):
+                    if key not in self._dumps:
+                        dumps.setdefault(key, []).append(row := Row(0, 0, call.start, NOT_DUMPED))
+                        stand_ins[row] = argument
+            for row, result in zip(call.outputs, call.graph.results, strict=False):
+                key = (result[0], f"{result[1]}:returned", 0)
+                dumps.setdefault(key, []).append(row)
+                results[key] = ("Identity", [result])
+        rows = numbered([*stand_ins, *rows])
+        producer = self._functions.producer
+        Edges(dumps, lambda key: results.get(key) or producer(key), causal=True).connect()
+        ends = sorted([*self._eager.step_ends(), *sorted(self._run_starts.values())[1:]])
+        rows = [row for row in rows if row not in stand_ins]
+        step = last = 0
+        for row in rows:
+            if not stand_ins.keys().isdisjoint(row.inputs):
+                row.inputs = [stand_ins.get(source, source) for source in row.inputs]
+            if (ended := bisect_left(ends, row.time)) != last:
+                step, last = step + (row is not rows[0]), ended
+            row.step = step
+        return inputs_first(rows)
