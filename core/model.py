@@ -158,9 +158,9 @@ class Tensor(ABC):
 
 
 def name_kinds(kinds: int) -> str:
-    """'NaN', 'Inf', '-Inf', or several of them."""
-    names = ((NAN, "NaN"), (POS_INF, "Inf"), (NEG_INF, "-Inf"))
-    return " and ".join(name for kind, name in names if kinds & kind)
+    """'NaN', 'Inf', '-Inf', or 'NaN or Inf'."""
+    infinity = "Inf" if kinds & POS_INF else "-Inf" if kinds & NEG_INF else ""
+    return " or ".join(filter(None, ["NaN" if kinds & NAN else "", infinity]))
 
 
 def kind_of(number: float) -> int:

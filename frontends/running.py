@@ -69,6 +69,7 @@ def _settings(args: Namespace, program: Program, frontend: Callable[[Session], o
         raise TensorstepError(f"-o and --json both name {args.json}")
     return Settings(
         program=os.path.basename(program.target),
+        launched=True,
         output=args.output,
         force=args.force,
         values=args.record == "values",

@@ -166,7 +166,7 @@ class Op:
     operands: Sequence[Value | float]
     outputs: Sequence[Value] = ()
     beneath: Record | None = None
-    route: Callable[[Sequence[Any]], Array] | None = None
+    route: Callable[[Sequence[Array]], Array | None] | None = None
 
     @property
     def inputs(self) -> list[Value]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 import threading
 import weakref
 from collections.abc import Callable, Sequence
@@ -22,6 +23,7 @@ from tensorstep.core.capture.window import BATCH, Window
 from tensorstep.core.document import Document
 from tensorstep.core.errors import TensorstepError, describe
 from tensorstep.core.extensions import Backend
+from tensorstep.core.model import Role
 from tensorstep.core.registry import Registry, notice
 from tensorstep.core.session import Session, on_terminal
 from tensorstep.core.source import Sources
@@ -32,6 +34,13 @@ if TYPE_CHECKING:
     from tensorstep.core.capture.recorder import Recorder
     from tensorstep.core.trace.trace import Trace
 
+_CHILDREN_UNSEEN = "ops in child processes were not seen"
+_PROCESS_LAUNCHERS = {  # each is imported only when a process is started, and does not fork
+    "multiprocessing.popen_spawn_posix",
+    "multiprocessing.popen_spawn_win32",
+    "multiprocessing.popen_forkserver",
+    "joblib.externals.loky.backend.popen_loky_posix",
+}
 _MOST_GAPS = 50
 _MOST_DEFERRED = 50_000
 
@@ -96,6 +105,8 @@ class Run:
         if hasattr(os, "register_at_fork"):
             _leave_forked_children(weakref.ref(self))
         self.imports.install()
+        for launcher in _PROCESS_LAUNCHERS - sys.modules.keys():
+            self.imports.when_imported(launcher, partial(self.gap, _CHILDREN_UNSEEN))
         for backend in self.registry.backends.values():
             self.imports.when_imported(backend.module, partial(self._attach, backend))
         self.registry.announce("tensorstep_run_start", run=self)
@@ -108,9 +119,13 @@ class Run:
         try:
             self.settings.keep_going = True  # there is nothing left to stop
             self.settle()
+            for name, tracer in self.tracers.items() if isinstance(error, Exception) else ():
+                self._guarded(f"the {name} backend", partial(tracer.crashed, error))
         finally:
             self.detach()
-        self.outcome.steps = self.step + (self.count > self._step_start)
+        # What follows the last update is no step, unless the program was stopped in it.
+        ended = self.clock is Clock.OPTIMIZER and not isinstance(error, Exception | Stop)
+        self.outcome.steps = self.step + (self.count > self._step_start and not ended)
         self.tell("finish", error)
         self._close_batch()
         if recorder := self.recorder:
@@ -130,6 +145,12 @@ class Run:
             if self._outer:
                 Run.current, Run.current.busy = self._outer  # type: ignore[attr-defined]
         self.sites.outermost = None
+
+    @property
+    def traces_optimizers(self) -> bool:
+        """Whether anyone needs an optimizer's ops. Checking its results is much cheaper."""
+        looking = (w for w in self.watches if w.wants_every_output or w.before or w.pause)
+        return self.recorder is not None or any(watch.optimizer for watch in looking)
 
     def add(self, watch: Watch) -> None:
         self._set_watches([*self.watches, watch])
@@ -165,18 +186,14 @@ class Run:
 
     def after(self, op: Op) -> None:
         """An op has run, and the `kinds` of its outputs are known."""
-        if op.site.after:
-            self.store(op)
-        self._deliver(op)
-
-    def store(self, op: Op) -> None:
-        """Record what is wanted of an op's outputs, while they are at hand."""
+        self.settle()
         for value in op.outputs:
             if self.recorder and op.site.listed and (array := value.array()) is not None:
                 try:
                     self.recorder.take(value.record, array)
                 except OSError as error:
                     self._lose_file(error)
+        self._deliver(op)
 
     def defer(self, tracer: Tracer, op: Op, probes: Sequence[Any]) -> None:
         """An op whose checks, one probe per output, are read later with `tracer.resolve`."""
@@ -318,7 +335,8 @@ class Run:
 
     def _configure(self, site: LiveSite) -> None:
         site.watches = [w for w in self.watches if self._call(w, w.matches, site)]
-        site.listed = self.settings.lists(site.tensor_name(0))
+        # What an allocation holds is old memory, and not the program's.
+        site.listed = site.role is not Role.ALLOCATE and self.settings.lists(site.tensor_name(0))
         site.before = any(watch.before or watch.pause for watch in site.watches)
         filed = site.listed and self.settings.output is not None
         site.after = filed or any(watch.wants_every_output for watch in site.watches)
@@ -392,7 +410,7 @@ def _is_suspicious(op: Op) -> bool:
 def _leave_forked_children(reference: weakref.ref[Run]) -> None:
     def in_parent() -> None:
         if (run := reference()) and Run.current is run:
-            run.gap("ops in child processes were not seen")
+            run.gap(_CHILDREN_UNSEEN)
 
     def in_child() -> None:
         if (run := reference()) and Run.current is run:

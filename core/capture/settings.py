@@ -21,6 +21,7 @@ GIB = 1 << 30
 @dataclass
 class Settings:
     program: str = ""
+    launched: bool = False  # the program starts after the run, so none of its code is loaded yet
     output: Path | None = None
     force: bool = False
     values: bool = False

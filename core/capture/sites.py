@@ -50,6 +50,10 @@ class Sites:
         """The site of a parameter, gradient, buffer or optimizer state."""
         return self._intern(LiveSite(path, op, scope, phase, Role.VARIABLE, stack))
 
+    def in_role(self, site: LiveSite, role: Role) -> LiveSite:
+        """The same op, where its operands give it another role."""
+        return self._intern(LiveSite(site.name, site.op, site.scope, site.phase, role, site.stack))
+
     def walk(
         self, frame: FrameType | None, stop: FrameType | None
     ) -> tuple[tuple[Frame, ...], tuple[Any, ...]]:

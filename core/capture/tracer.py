@@ -25,6 +25,9 @@ class Tracer(ABC):
     def detach(self) -> None:
         """Leave the framework as it was found."""
 
+    def crashed(self, error: BaseException) -> None:
+        """The program ends with this error. A backend that could not catch it may report it now."""
+
     def resolve(self, probes: Sequence[Any]) -> Sequence[int]:
         """The kinds of non-finite value that each deferred probe found, read in one batch."""
         raise NotImplementedError

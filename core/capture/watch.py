@@ -67,6 +67,7 @@ class Watch:
     summarise: bool = False  # keep statistics for the debugger
     keep: bool = False  # keep values for the debugger, within the memory budget
     pause: bool = False  # open the debugger before the op
+    optimizer: bool = True  # whether it needs the ops inside a library's optimizer, which are many
     name: str = "a watch"  # what is no longer done if it fails
 
     def __post_init__(self) -> None:

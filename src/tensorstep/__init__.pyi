@@ -1,36 +1,151 @@
 from .api import open as open, record as record, watch as watch
 from .core.capture.program import Program as Program
-from .core.capture.run import Run as Run
+from .core.capture.record import (
+    LiveSite as LiveSite,
+    Op as Op,
+    Preserved as Preserved,
+    Record as Record,
+    Value as Value,
+    strided_positions as strided_positions,
+)
+from .core.capture.run import Clock as Clock, Run as Run
 from .core.capture.settings import Settings as Settings
+from .core.capture.sites import stack_key as stack_key
+from .core.capture.tracer import Tracer as Tracer
 from .core.capture.watch import Listener as Listener, Watch as Watch
-from .core.document import Document as Document, Span as Span, Style as Style, Table as Table
+from .core.document import (
+    Block as Block,
+    Document as Document,
+    Lazy as Lazy,
+    Line as Line,
+    Source as Source,
+    Span as Span,
+    Style as Style,
+    Table as Table,
+    Text as Text,
+    Tree as Tree,
+    plain_text as plain_text,
+    printable as printable,
+)
+from .core.dtypes import (
+    dtype_named as dtype_named,
+    holds_floats as holds_floats,
+    holds_numbers as holds_numbers,
+    is_inexact as is_inexact,
+    item_size as item_size,
+    name_of as name_of,
+)
+from .core.elements import (
+    Elements as Elements,
+    add_array_options as add_array_options,
+    as_data as as_data,
+    is_numeric as is_numeric,
+    save_array as save_array,
+    within as within,
+)
 from .core.errors import (
     FINDING as FINDING,
     MISUSE as MISUSE,
     NotRecordedError as NotRecordedError,
     TensorstepError as TensorstepError,
     UnknownTensorError as UnknownTensorError,
+    compile_pattern as compile_pattern,
     describe as describe,
+    unknown as unknown,
 )
 from .core.extensions import (
     Backend as Backend,
     Command as Command,
+    Result as Result,
     RunOption as RunOption,
     Subcommand as Subcommand,
     View as View,
 )
-from .core.filter import Filter as Filter
+from .core.facts import ColumnFacts as ColumnFacts, TensorFacts as TensorFacts
+from .core.filter import Filter as Filter, FilterError as FilterError, filter_named as filter_named
+from .core.grammar import quote as quote
+from .core.graph_ops import (
+    FORWARDING_OPS as FORWARDING_OPS,
+    SHAPE_OPS as SHAPE_OPS,
+    graph_op_phase as graph_op_phase,
+    graph_op_role as graph_op_role,
+)
 from .core.hookspecs import hookimpl as hookimpl
-from .core.model import Stats as Stats, Tensor as Tensor
+from .core.manual import (
+    QUIT as QUIT,
+    help_on as help_on,
+    node_names as node_names,
+    table_of as table_of,
+    tensor_names as tensor_names,
+)
+from .core.model import (
+    INF as INF,
+    NAN as NAN,
+    NEG_INF as NEG_INF,
+    NON_FINITE as NON_FINITE,
+    POS_INF as POS_INF,
+    UNCHECKED as UNCHECKED,
+    Array as Array,
+    Frame as Frame,
+    Phase as Phase,
+    Role as Role,
+    Site as Site,
+    Stats as Stats,
+    Tensor as Tensor,
+    kind_of as kind_of,
+    name_kinds as name_kinds,
+)
+from .core.namespace import Namespace as Namespace
+from .core.preferences import PREFERENCES as PREFERENCES
 from .core.registry import Plugin as Plugin, Registry as Registry, notice as notice
 from .core.session import Response as Response, Session as Session, on_terminal as on_terminal
-from .core.source import without_our_frames as without_our_frames
+from .core.source import (
+    parse_quietly as parse_quietly,
+    silenced_warnings as silenced_warnings,
+    without_our_frames as without_our_frames,
+)
+from .core.spans import (
+    kinds_text as kinds_text,
+    line_span as line_span,
+    node_span as node_span,
+    non_finite_counts as non_finite_counts,
+    stats_line as stats_line,
+    tensor_span as tensor_span,
+)
+from .core.statistics import (
+    chunks_of as chunks_of,
+    elements_of as elements_of,
+    kinds_in as kinds_in,
+    statistics as statistics,
+    widened as widened,
+)
+from .core.trace.columns import Columns as Columns, Form as Form, stats_columns as stats_columns
+from .core.trace.graph import (
+    Neighbour as Neighbour,
+    Node as Node,
+    Visit as Visit,
+    Way as Way,
+    node_named as node_named,
+)
+from .core.trace.names import Names as Names, Reference as Reference, distinct as distinct
 from .core.trace.opening import open_trace as open_trace
 from .core.trace.trace import Tensors as Tensors, Trace as Trace, TraceTensor as TraceTensor
 from .core.verdict import (
+    Birth as Birth,
+    Cause as Cause,
+    Failure as Failure,
     Harm as Harm,
     HarmError as HarmError,
+    Operand as Operand,
     Outcome as Outcome,
     Place as Place,
+    Stop as Stop,
     Verdict as Verdict,
+)
+from .core.wording import (
+    counted as counted,
+    format_figure as format_figure,
+    format_index as format_index,
+    format_size as format_size,
+    format_type as format_type,
 )

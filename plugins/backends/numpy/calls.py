@@ -1,0 +1,157 @@
+"""What kind of op a function is."""
+
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass
+from types import FunctionType, MethodType
+from typing import Any
+
+import numpy as np
+
+from tensorstep.core.model import Role
+
+
+def _names(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+_ROLES = {
+    Role.ALLOCATE: _names("empty empty_like ndarray"),
+    Role.CHECK: _names("isnan isinf isfinite isposinf isneginf isna isnull notna notnull"),
+    Role.DECIDE: _names(
+        "lt le gt ge eq ne less less_equal greater greater_equal equal not_equal argmax argmin "
+        "argsort argpartition digitize searchsorted"
+    ),
+    Role.SKIP_NAN: _names("describe percentileofscore corr"),
+    Role.MAP: _names(
+        "add sub mul div floordiv mod pow neg and or xor invert lshift rshift astype clip round "
+        "around nan_to_num float abs float16 float32 float64 copyto real imag exp log sqrt"
+    ),
+    Role.MOVE: _names(
+        "getitem setitem where select choose take take_along_axis compress concatenate concat "
+        "stack vstack hstack dstack column_stack append insert delete tile repeat roll flip copy "
+        "array asarray ascontiguousarray reshape ravel flatten triu tril diag pad full full_like "
+        "fill fill_diagonal put putmask place sort unique shuffle permutation item numpy to_numpy "
+        "deepcopy train_test_split masked_invalid filled"
+    ),
+    Role.MIX: _names("mean average median std var sum prod min max percentile quantile matmul dot"),
+}
+_ROUTABLE = _names(
+    "getitem where take take_along_axis concatenate concat stack vstack hstack dstack column_stack "
+    "append delete tile repeat roll flip copy array asarray reshape ravel flatten triu tril"
+)
+_WRITES_FIRST = _names(
+    "setitem fill fill_diagonal put putmask place copyto shuffle add.at subtract.at"
+)
+_SAVES = _names("save savez savez_compressed savetxt tofile dump savemat save_file")
+# These read the bytecode of a function that they are given.
+_COMPILERS = _names("numba keras tf_keras taichi warp cupy marshal")
+_IN_PLACE = {
+    getattr(operator, f"i{name}"): name
+    for name in [
+        "add",
+        "sub",
+        "mul",
+        "truediv",
+        "floordiv",
+        "mod",
+        "pow",
+        "matmul",
+        "and",
+        "or",
+        "xor",
+        "lshift",
+        "rshift",
+    ]
+}
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Kind:
+    name: str
+    role: Role | None  # None: it mixes its operands if it has any, and otherwise brings data in
+    package: str
+    writes_first: bool = False
+    numpy: bool = False  # whether it is NumPy's own, or an operator
+
+    @property
+    def routable(self) -> bool:
+        return self.numpy and self.name in _ROUTABLE
+
+    @property
+    def saves(self) -> bool:
+        return self.name in _SAVES
+
+    @property
+    def compiles(self) -> bool:
+        return self.package in _COMPILERS
+
+    @property
+    def shape_only(self) -> bool:
+        return self.name.endswith("_like") or self.name in ("shape", "ndim", "size")
+
+
+class Kinds:
+    def __init__(self, is_users: Callable[[str], bool]) -> None:
+        self._is_users = is_users
+        self._known: dict[Any, Kind | None] = {}
+
+    def of(self, function: Any) -> Kind | None:
+        """None for the user's own functions, whose ops are seen one by one."""
+        cls = type(function)
+        if cls is MethodType:
+            return self.of(function.__func__)
+        key: Any
+        if cls is FunctionType:
+            key = function.__code__.co_filename, function.__name__
+        elif cls is _BUILT_IN:
+            owner = function.__self__
+            key = (
+                function.__name__,
+                owner if type(owner) is np.ufunc else type(owner),
+                function.__module__,
+            )
+        else:
+            key = function if cls in _NAMED or isinstance(function, type) else cls
+        try:
+            return self._known[key]
+        except KeyError:
+            return self._known.setdefault(key, self._classify(function))
+
+    def _classify(self, function: Any) -> Kind | None:
+        cls = type(function)
+        if cls is FunctionType and self._is_users(function.__code__.co_filename):
+            return None
+        named = cls in (FunctionType, _BUILT_IN, *_NAMED) or isinstance(function, type)
+        subject = function if named else cls
+        owner = function.__self__ if cls is _BUILT_IN else None
+        home = getattr(subject, "__objclass__", subject)
+        module = (
+            getattr(home, "__module__", None)
+            or type(owner if owner is not None else function).__module__
+        )
+        name, package = str(subject.__name__), str(module).partition(".")[0]
+        writes = cls is _BUILT_IN and function in _IN_PLACE
+        if package == "_operator":
+            name = (_IN_PLACE[function] if writes else name).rstrip("_").replace("truediv", "div")
+        if isinstance(owner, np.ufunc):
+            name, package = f"{owner.__name__}.{name}", "numpy"
+        role = next((role for role, names in _ROLES.items() if name in names), None)
+        if role is None and (name.startswith("nan") or (package == "pandas" and name == "mean")):
+            role = Role.SKIP_NAN
+        elif role is None and cls is np.ufunc:
+            role = Role.MIX if function.signature else Role.MAP
+        is_numpy = package in ("numpy", "_operator") or cls is np.ufunc
+        in_place_method = name in ("sort", "partition") and cls is not type(np.sort)
+        first = writes or (is_numpy and (name in _WRITES_FIRST or in_place_method))
+        return Kind(name + "_" * writes, role, package, first, is_numpy)
+
+
+_BUILT_IN = type(len)
+_NAMED = (
+    np.ufunc,
+    type(np.sum),
+    type(np.ndarray.sum),
+    type(np.random.Generator.normal),
+    type(np.ndarray.__add__),
+)

@@ -1,0 +1,96 @@
+"""Gets instrumented code into the user's modules: at import, and where they are loaded already."""
+
+import gc
+import linecache
+from collections.abc import Iterator
+from functools import lru_cache
+from importlib.machinery import ModuleSpec, SourceFileLoader
+from types import CodeType, FunctionType
+
+from tensorstep.core.capture.run import Run
+from tensorstep.core.errors import describe
+from tensorstep.core.source import silenced_warnings
+from tensorstep.plugins.backends.numpy.rewrite import instrument
+
+
+class Instrumenter:
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._originals: dict[int, tuple[CodeType, CodeType]] = {}  # by the instrumented one's id
+
+    def module(self, code: CodeType, source: bytes) -> CodeType:
+        """The instrumented code of a module; its own, and a gap, if that cannot be made."""
+        try:
+            instrumented = instrument(source, code.co_filename)
+        except Exception as error:
+            name = self._run.sources.name(code.co_filename)
+            self._run.gap(f"NumPy ops in {name} were not seen ({describe(error)})")
+            return code
+        self._originals.update((id(new), (new, old)) for old, new in _pairs(code, instrumented))
+        return instrumented
+
+    def revise(self, spec: ModuleSpec) -> None:
+        if type(spec.loader) is SourceFileLoader and self._run.sources.is_users(spec.loader.path):
+            spec.loader = _Loader(spec.loader.name, spec.loader.path, self)
+
+    def swap_loaded(self) -> None:
+        """Swap the code of every function of the user's whose source still compiles to it."""
+        by_file: dict[str, list[FunctionType]] = {}
+        for function in _functions():
+            by_file.setdefault(function.__code__.co_filename, []).append(function)
+        for filename in filter(self._run.sources.is_users, by_file):
+            linecache.checkcache(filename)
+            versions = _versions("".join(linecache.getlines(filename)), filename)
+            self._originals.update((id(new), (new, old)) for old, new in versions.items())
+            for function in by_file[filename]:
+                if new := versions.get(function.__code__):
+                    function.__code__ = new
+
+    def covers(self, code: CodeType) -> bool:
+        return id(code) in self._originals
+
+    def restore(self, function: object) -> None:
+        if type(function) is FunctionType and id(function.__code__) in self._originals:
+            function.__code__ = self._originals[id(function.__code__)][1]
+
+    def restore_all(self) -> None:
+        for function in _functions():
+            self.restore(function)
+
+
+class _Loader(SourceFileLoader):
+    def __init__(self, name: str, path: str, instrumenter: Instrumenter) -> None:
+        super().__init__(name, path)
+        self._instrumenter = instrumenter
+
+    def get_code(self, fullname: str) -> CodeType | None:
+        code = super().get_code(fullname)  # with the errors, warnings and .pyc of any import
+        return code and self._instrumenter.module(code, self.get_data(self.path))
+
+    def __reduce__(self) -> tuple[type, tuple[str, str]]:
+        return SourceFileLoader, (self.name, self.path)
+
+
+@lru_cache(maxsize=1024)
+def _versions(source: str, filename: str) -> dict[CodeType, CodeType]:
+    """Instrumented code by the plain code that it stands for. Code objects compare by content."""
+    try:
+        with silenced_warnings():
+            plain = compile(source, filename, "exec", dont_inherit=True)
+        return dict(_pairs(plain, instrument(source, filename)))
+    except (SyntaxError, ValueError, RecursionError):
+        return {}
+
+
+def _pairs(plain: CodeType, instrumented: CodeType) -> Iterator[tuple[CodeType, CodeType]]:
+    yield plain, instrumented
+    olds, news = (
+        [c for c in code.co_consts if isinstance(c, CodeType)] for code in (plain, instrumented)
+    )
+    if [code.co_qualname for code in olds] == [code.co_qualname for code in news]:
+        for old, new in zip(olds, news, strict=True):
+            yield from _pairs(old, new)
+
+
+def _functions() -> list[FunctionType]:
+    return [item for item in gc.get_objects() if type(item) is FunctionType]

@@ -1,0 +1,106 @@
+"""What instrumented code calls.
+
+`a + b` becomes `probe.end(probe.begin(a, b)())`. `begin` returns a partial, which has no Python
+frame, so the operation still runs straight from the user's frame: warnings, tracebacks and callees
+that look at their caller see what they would without us.
+"""
+
+from __future__ import annotations
+
+import operator
+import sys
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from tensorstep.plugins.backends.numpy.ops import Ops
+
+active: Ops | None = None  # instrumented code may outlive its run, and is then inert
+
+_CONTAINERS = frozenset([list, tuple, dict, str, bytes])
+
+
+class Probe:
+    """One operator or call in the user's source. `function` is None for a call."""
+
+    __slots__ = ("function", "pending")
+
+    def __init__(self, function: Callable[..., Any] | None = None) -> None:
+        self.function = function
+        self.pending: Any = None
+
+    def __reduce__(self) -> Any:
+        return Probe, (self.function,)  # as when cloudpickle sends a function to a worker
+
+    def binary(self, a: Any, b: Any) -> Callable[[], Any]:
+        call = partial(self.function, a, b)  # type: ignore[arg-type, misc]
+        left, right = type(a), type(b)
+        if (left is int or (left is float and a - a == 0)) and (
+            right is int or (right is float and b - b == 0)
+        ):
+            self.pending = None
+        elif active:
+            return active.begin(self, call, sys._getframe(1))
+        return call
+
+    def index(self, container: Any, key: Any) -> Callable[[], Any]:
+        call = partial(operator.getitem, container, key)
+        if type(container) in _CONTAINERS:
+            self.pending = None
+        elif active:
+            return active.begin(self, call, sys._getframe(1))
+        return call
+
+    def store(self, value: Any, container: Any, key: Any) -> Callable[[], Any]:
+        """The arguments are in the order in which Python evaluates an assignment."""
+        call = partial(operator.setitem, container, key, value)
+        if type(container) in _CONTAINERS:
+            self.pending = None
+        elif active:
+            return active.begin(self, call, sys._getframe(1))
+        return call
+
+    def call(self, function: Any, /, *args: Any, **kwargs: Any) -> Callable[[], Any]:
+        if not callable(function) or isinstance(function, partial):
+            function, args = operator.call, (function, *args)
+        call = partial(function, *args, **kwargs)
+        return active.begin(self, call, sys._getframe(1)) if active else call
+
+    def end(self, result: Any) -> Any:
+        if self.pending is not None:
+            return active.end(self, result, sys._getframe(1)) if active else self._drop(result)
+        return result
+
+    def show(self, value: Any) -> Any:
+        """A value in an f-string."""
+        if active:
+            active.shown(value)
+        return value
+
+    def release(self, array: Any) -> Any:
+        """`resize` refuses an array that anything refers to, even weakly."""
+        if active:
+            active.arrays.forget(array)
+        return array
+
+    @staticmethod
+    def is_text(value: Any) -> bool:
+        """`text += more` takes linear time only while nothing else refers to the text."""
+        return type(value) is str
+
+    def enter(self) -> None:
+        if active:
+            active.loops.enter()
+
+    def iterate(self) -> None:
+        if active:
+            active.loops.iterate()
+
+    def leave(self) -> None:
+        if active:
+            active.loops.leave()
+
+    def _drop(self, result: Any) -> Any:
+        self.pending = None
+        return result

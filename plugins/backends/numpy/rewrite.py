@@ -1,0 +1,292 @@
+"""Rewrites a module's syntax tree so that its operators and calls go through probes."""
+
+import ast
+import copy
+import operator
+import re
+from collections.abc import Callable, Iterator
+from types import CodeType
+from typing import Any
+
+import numpy as np
+
+from tensorstep.core.source import parse_quietly, silenced_warnings
+from tensorstep.plugins.backends.numpy.probes import Probe
+
+_OPERATORS = {
+    ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.FloorDiv: "floordiv",
+    ast.Mod: "mod", ast.Pow: "pow", ast.MatMult: "matmul", ast.BitAnd: "and", ast.BitOr: "or",
+    ast.BitXor: "xor", ast.LShift: "lshift", ast.RShift: "rshift", ast.Lt: "lt", ast.LtE: "le",
+    ast.Gt: "gt", ast.GtE: "ge", ast.Eq: "eq", ast.NotEq: "ne", ast.USub: "neg",
+    ast.Invert: "invert",
+}  # fmt: skip
+# These decorators compile a function from its bytecode.
+_COMPILERS = re.compile(r"jit|numba|vectorize|stencil|cfunc|overload|intrinsic|kernel|compile")
+_NEVER_OPS = frozenset(
+    [
+        "super",
+        "len",
+        "range",
+        "enumerate",
+        "zip",
+        "isinstance",
+        "issubclass",
+        "hasattr",
+        "getattr",
+        "setattr",
+        "type",
+        "id",
+        "iter",
+        "next",
+        "locals",
+        "globals",
+        "vars",
+        "dir",
+        "eval",
+        "exec",
+        "breakpoint",
+        "list",
+        "tuple",
+        "dict",
+        "set",
+        "sorted",
+        "reversed",
+        "map",
+        "filter",
+        "open",
+        "slice",
+    ]
+)
+_PLACEHOLDER = "\0tensorstep "
+_Function = ast.FunctionDef | ast.AsyncFunctionDef
+
+
+def instrument(source: str | bytes, filename: str) -> CodeType:
+    """The module's code, with its probes among its constants, so that it needs no new name."""
+    tree = parse_quietly(source)
+    rewriter = _Rewriter(tree)
+    tree = ast.fix_missing_locations(rewriter.visit(tree))
+    with silenced_warnings():
+        code = compile(tree, filename, "exec", dont_inherit=True)
+    return _with_probes(code, rewriter.probes)
+
+
+def is_instrumented(code: CodeType) -> bool:
+    return any(type(constant) is Probe for constant in code.co_consts)
+
+
+def _with_probes(code: CodeType, probes: dict[str, Probe]) -> CodeType:
+    def fill(constant: object) -> object:
+        if isinstance(constant, CodeType):
+            return _with_probes(constant, probes)
+        return probes.get(constant, constant) if isinstance(constant, str) else constant
+
+    return code.replace(co_consts=tuple(map(fill, code.co_consts)))
+
+
+class _Rewriter(ast.NodeTransformer):
+    def __init__(self, tree: ast.Module) -> None:
+        self.probes: dict[str, Probe] = {}
+        # A call of the module's own function is no op, and recursion must stay off the C stack.
+        defined = (n.name for n in ast.walk(tree) if isinstance(n, _Function | ast.ClassDef))
+        self._own = {
+            name for name in defined if name not in vars(np) and not hasattr(np.ndarray, name)
+        }
+        self._counts_loops = True
+        self._in_class = False
+
+    # Scopes
+
+    def visit_FunctionDef(self, node: _Function) -> ast.AST:
+        if any(_COMPILERS.search(ast.unparse(decorator)) for decorator in node.decorator_list):
+            return node
+        suspends = isinstance(node, ast.AsyncFunctionDef) or any(
+            isinstance(inner, ast.Yield | ast.YieldFrom) for inner in ast.walk(node)
+        )
+        return self._scope(node, counts_loops=not suspends, in_class=False)
+
+    visit_AsyncFunctionDef = visit_FunctionDef
+
+    def visit_ClassDef(self, node: ast.ClassDef) -> ast.AST:
+        return self._scope(node, counts_loops=False, in_class=True)
+
+    def _scope(
+        self, node: _Function | ast.ClassDef, *, counts_loops: bool, in_class: bool
+    ) -> ast.AST:
+        outside = self._counts_loops, self._in_class
+        self._counts_loops, self._in_class = counts_loops, in_class
+        node.body = self.generic_visit(ast.Module(node.body, [])).body  # type: ignore[attr-defined]
+        self._counts_loops, self._in_class = outside
+        return node
+
+    def visit_AnnAssign(self, node: ast.AnnAssign) -> ast.AST:
+        node.value = node.value and self.visit(node.value)
+        return node
+
+    def visit_match_case(self, node: ast.match_case) -> ast.AST:
+        pattern, node.pattern = node.pattern, ast.MatchAs()
+        self.generic_visit(node)
+        node.pattern = pattern
+        return node
+
+    def visit_For(self, node: ast.For | ast.While) -> ast.AST | list[ast.stmt]:
+        if not self._counts_loops:
+            return self.generic_visit(node)
+        self._counts_loops = False  # an inner loop is never the outermost
+        self.generic_visit(node)
+        self._counts_loops = True
+        probe = self._probe()
+        enter, iterate, leave = (
+            ast.copy_location(ast.Expr(_invoke(probe, method, [])), node)
+            for method in ("enter", "iterate", "leave")
+        )
+        node.body.insert(0, iterate)
+        return [enter, ast.copy_location(ast.Try([node], [], [], [leave]), node)]
+
+    visit_While = visit_For
+
+    # Expressions
+
+    def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
+        if _is_constant(node):
+            return node
+        return self._op(node, "binary", _function(node.op), [node.left, node.right])
+
+    def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.AST:
+        if _is_constant(node) or type(node.op) not in _OPERATORS:
+            return self.generic_visit(node)
+        probe = self._probe(_function(node.op))
+        function = ast.Attribute(ast.Constant(probe), "function", ast.Load())
+        return _bracket(probe, _invoke(probe, "call", [function, self.visit(node.operand)]), node)
+
+    def visit_Compare(self, node: ast.Compare) -> ast.AST:
+        if len(node.ops) > 1 or type(node.ops[0]) not in _OPERATORS:
+            return self.generic_visit(node)
+        return self._op(node, "binary", _function(node.ops[0]), [node.left, *node.comparators])
+
+    def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
+        is_key = isinstance(node.slice, ast.Constant) and isinstance(node.slice.value, str)
+        is_shape = isinstance(node.value, ast.Attribute) and node.value.attr == "shape"
+        if not isinstance(node.ctx, ast.Load) or is_key or is_shape:
+            return self.generic_visit(node)
+        return self._op(node, "index", None, [node.value, node.slice])
+
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        self.generic_visit(node)
+        function = node.func
+        if isinstance(function, ast.Name) and (
+            function.id in _NEVER_OPS or function.id in self._own
+        ):
+            return node
+        if isinstance(function, ast.Attribute):
+            if function.attr == "resize":
+                function.value = _invoke(self._probe(), "release", [function.value])
+            if function.attr in self._own and function.attr not in _LIBRARY_VERBS:
+                return node
+            if function.attr == "resize":
+                return node
+            if function.end_lineno and function.end_lineno != node.lineno:
+                # Python reports a call in a chain of methods at the line of its own name.
+                node.lineno = function.end_lineno
+                node.col_offset = max(0, (function.end_col_offset or 0) - len(function.attr))
+        probe = self._probe()
+        return _bracket(probe, _invoke(probe, "call", [function, *node.args], node.keywords), node)
+
+    def visit_FormattedValue(self, node: ast.FormattedValue) -> ast.AST:
+        node.value = _invoke(self._probe(), "show", [self.visit(node.value)])
+        return node
+
+    # Assignments
+
+    def visit_Assign(self, node: ast.Assign) -> ast.AST:
+        target = node.targets[0]
+        if len(node.targets) > 1 or not isinstance(target, ast.Subscript):
+            return self.generic_visit(node)
+        stored = self._op(target, "store", None, [node.value, target.value, target.slice])
+        return ast.copy_location(ast.Expr(stored), node)
+
+    def visit_AugAssign(self, node: ast.AugAssign) -> ast.AST | list[ast.stmt]:
+        if self._in_class:  # a temporary name would become a member
+            return self.generic_visit(node)
+        native, target = copy.deepcopy(node), node.target
+        temporaries = list(self._evaluate_once(target))
+        read = copy.copy(target)
+        read.ctx = ast.Load()
+        updated = self._op(node, "binary", _function(node.op, "i"), [read, node.value])
+        statement: ast.stmt = ast.Assign([target], updated)
+        if isinstance(target, ast.Subscript):
+            probe = self._probe()
+            begin = _invoke(probe, "store", [updated, target.value, target.slice])
+            statement = ast.Expr(_bracket(probe, begin, node))
+        elif isinstance(target, ast.Name) and isinstance(node.op, ast.Add):
+            native.value = self.visit(native.value)
+            is_text = _invoke(self._probe(), "is_text", [read])
+            statement = ast.If(is_text, [native], [ast.copy_location(statement, node)])
+        ast.copy_location(statement, node)
+        for name, value in reversed(temporaries):
+            assign = ast.Assign([ast.Name(name, ast.Store())], value)
+            cleanup = ast.Try([statement], [], [], [ast.Delete([ast.Name(name, ast.Del())])])
+            statement = ast.copy_location(ast.If(ast.Constant(True), [assign, cleanup], []), node)
+        return statement
+
+    def _evaluate_once(self, target: ast.expr) -> Iterator[tuple[str, ast.expr]]:
+        """Replace the parts of a target by temporaries, as it is both read and written."""
+        for field in ("value", "slice"):
+            part = getattr(target, field, None)
+            if part is not None and not isinstance(part, ast.Name | ast.Constant):
+                name = f"_tensorstep_{field}"
+                setattr(target, field, ast.Name(name, ast.Load()))
+                yield name, self.visit(part)
+
+    def _op(
+        self, at: ast.expr | ast.stmt, method: str, function: Any, operands: list[ast.expr]
+    ) -> ast.expr:
+        probe = self._probe(function)
+        return _bracket(probe, _invoke(probe, method, [self.visit(x) for x in operands]), at)
+
+    def _probe(self, function: Callable[..., Any] | None = None) -> str:
+        name = f"{_PLACEHOLDER}{len(self.probes)}"
+        self.probes[name] = Probe(function)
+        return name
+
+
+# Names that users' classes share with those of libraries, whose calls are ops.
+_LIBRARY_VERBS = frozenset(
+    [
+        "fit",
+        "transform",
+        "fit_transform",
+        "predict",
+        "normal",
+        "uniform",
+        "softmax",
+        "sigmoid",
+        "norm",
+        "solve",
+        "inv",
+    ]
+)
+
+
+def _invoke(
+    probe: str, method: str, args: list[ast.expr], keywords: list[ast.keyword] | None = None
+) -> ast.expr:
+    return ast.Call(ast.Attribute(ast.Constant(probe), method, ast.Load()), args, keywords or [])
+
+
+def _bracket(probe: str, begin: ast.expr, at: ast.expr | ast.stmt) -> ast.expr:
+    return ast.copy_location(_invoke(probe, "end", [ast.Call(begin, [], [])]), at)
+
+
+def _function(op: ast.AST, prefix: str = "") -> Callable[..., Any]:
+    return getattr(operator, f"__{prefix}{_OPERATORS[type(op)]}__")  # type: ignore[no-any-return]
+
+
+def _is_constant(node: ast.expr) -> bool:
+    if isinstance(node, ast.BinOp):
+        return _is_constant(node.left) and _is_constant(node.right)
+    return (
+        _is_constant(node.operand)
+        if isinstance(node, ast.UnaryOp)
+        else isinstance(node, ast.Constant)
+    )

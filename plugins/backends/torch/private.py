@@ -1,0 +1,126 @@
+"""Every private interface of PyTorch that the backend uses."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import torch
+from torch.utils import _python_dispatch
+
+COMPILER_MODULE = "torch._dynamo"
+COMPILED_WRAPPER = "compile_wrapper"  # the function through which compiled code is called
+COMPILED_PREFIX = "_orig_mod"  # the attribute under which a compiled module keeps the original
+BACKWARD_ENTRY = (torch.autograd, "_engine_run_backward")
+
+current_node: Callable[[], Any] = torch._C._current_autograd_node
+next_node_number: Callable[[], int] = torch._C._autograd._get_sequence_nr  # type: ignore[attr-defined]
+other_modes: Callable[[], int] = torch._C._len_torch_dispatch_stack
+
+
+class Argument(NamedTuple):
+    name: str
+    type: str
+    written: bool
+    keyword_only: bool
+
+
+def node_number(node: Any) -> int:
+    return node._sequence_nr()  # type: ignore[no-any-return]
+
+
+def dispatches_itself(kind: type[torch.Tensor]) -> bool:
+    """Whether a subclass, such as DTensor, runs its ops on other tensors."""
+    return kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+
+
+def is_view(tensor: torch.Tensor) -> bool:
+    return tensor._is_view()  # type: ignore[no-any-return, no-untyped-call, unused-ignore]
+
+
+def sparse_values(tensor: torch.Tensor) -> torch.Tensor:
+    """Unlike `values`, this takes a tensor that is not coalesced."""
+    return tensor._values()
+
+
+def member(module: torch.nn.Module, name: str) -> torch.Tensor | None:
+    """A parameter or buffer, ten times as quickly as getattr finds it."""
+    members: Any = module._parameters if name in module._parameters else module._buffers
+    return members[name] if name in members else None  # type: ignore[no-any-return]  # noqa: SIM401
+
+
+def call_module(module: Any) -> Callable[..., Any]:
+    """What `Module.__call__` calls. Calling it directly keeps the stack as deep as it was."""
+    return module._compiled_call_impl or module._call_impl  # type: ignore[no-any-return]
+
+
+def kernel(op: Any) -> Callable[..., Any]:
+    return getattr(op, "_op", op)  # type: ignore[no-any-return]
+
+
+def signature(op: Any) -> tuple[str, str, list[Argument]]:
+    """The namespace, name and arguments of an op. A higher-order op declares no arguments."""
+    if not isinstance(op, torch._ops.OpOverload):
+        return "higher_order", op.name(), []
+    namespace, _, name = op._schema.name.partition("::")
+    arguments = [
+        Argument(a.name, str(a.type), bool(a.alias_info and a.alias_info.is_write), a.kwarg_only)
+        for a in op._schema.arguments
+    ]
+    return namespace, name, arguments
+
+
+def is_composite(op: Any) -> bool:
+    """Such ops arrive only under inference_mode, and may or may not return a view."""
+    return op.has_kernel_for_dispatch_key(torch._C.DispatchKey.CompositeImplicitAutograd)  # type: ignore[no-any-return]
+
+
+@contextmanager
+def native_dispatch() -> Iterator[None]:
+    """Run an op from inside a mode as it runs outside: the mode hides lazy conjugation from it."""
+    keys = torch._C.DispatchKey
+    lazy = (keys.Conjugate, keys.Negative, keys.ZeroTensor)
+    excluded = torch._C._dispatch_tls_local_exclude_set()
+    for key in lazy:
+        excluded = excluded.remove(key)
+    with torch._C._ForceDispatchKeyGuard(torch._C._dispatch_tls_local_include_set(), excluded):
+        yield
+
+
+class Interception:
+    """A dispatch mode that calls `handler(mode, op, types, args, kwargs)`."""
+
+    def __init__(self, handler: Callable[..., Any]) -> None:
+        class Mode(_python_dispatch.TorchDispatchMode):
+            supports_higher_order_operators = True
+
+            @classmethod
+            def _should_skip_dynamo(cls) -> bool:
+                return False  # no wrapper around the handler: nothing is compiled meanwhile
+
+            # PyTorch insists on a method of the mode itself.
+            __torch_dispatch__ = handler
+
+        self._mode = Mode()  # type: ignore[no-untyped-call]
+        self.active = False
+
+    def resume(self) -> None:
+        if not self.active:
+            self.active = True
+            torch._C._push_on_torch_dispatch_stack(self._mode)
+
+    def suspend(self) -> None:
+        """Take the mode off this thread's stack, wherever in it the mode stands."""
+        if self.active:
+            self.active = False
+            stack = _python_dispatch._get_current_dispatch_mode_stack()
+            if self._mode in stack:
+                above = stack[stack.index(self._mode) :]
+                for _ in above:
+                    _python_dispatch._pop_mode()  # type: ignore[no-untyped-call]
+                for mode in above[1:]:
+                    _python_dispatch._push_mode(mode)
+
+
+def unwatched() -> Any:
+    """A context in which our own ops reach no mode and no tensor subclass."""
+    return torch._C._DisableTorchDispatch()  # type: ignore[attr-defined, unused-ignore]

@@ -1,0 +1,184 @@
+"""Attaches to PyTorch, and detaches without a trace."""
+
+import functools
+import sys
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.optim.optimizer import (
+    register_optimizer_step_post_hook,
+    register_optimizer_step_pre_hook,
+)
+
+from tensorstep.core.capture.record import Value
+from tensorstep.core.capture.run import Clock, Run
+from tensorstep.core.capture.tracer import Tracer
+from tensorstep.core.errors import describe
+from tensorstep.core.model import Phase
+from tensorstep.plugins.backends.torch import private
+from tensorstep.plugins.backends.torch.models import Models
+from tensorstep.plugins.backends.torch.ops import Ops
+from tensorstep.plugins.backends.torch.updates import Updates
+from tensorstep.plugins.backends.torch.values import TorchValue, dense, read_probes
+
+
+class TorchTracer(Tracer):
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._ops = ops = Ops(run, self)
+        self._mode = private.Interception(lambda mode, *call: ops.dispatch(*call))
+        self._models = Models(run, ops)
+        self._updates = Updates(run, ops, self._models, self._mode)
+        self._first_model: str | None = None
+        ops.spoilt_in_place = self._updates.spoilt_in_place
+        with ExitStack() as undo:
+            self._undo = undo
+            self._patch(torch.nn.Module, "__call__", self._module_call)
+            self._patch(*private.BACKWARD_ENTRY, self._backward)
+            self._patch(torch.amp.GradScaler, "step", self._scaler_step)
+            undo.callback(register_optimizer_step_pre_hook(self._before_step).remove)
+            undo.callback(register_optimizer_step_post_hook(self._after_step).remove)
+            undo.callback(self._mode.suspend)
+            self._mode.resume()
+            self._undo = undo.pop_all()
+        run.imports.when_imported(private.COMPILER_MODULE, self._run_compiled_code_eagerly)
+
+    def detach(self) -> None:
+        self._undo.close()
+        self._ops.places.stop = None
+
+    def resolve(self, probes: Sequence[Any]) -> Sequence[int]:
+        with private.unwatched():
+            return read_probes(probes)
+
+    def value_of(self, candidate: object) -> Value | None:
+        if isinstance(candidate, Tensor) and (plain := dense(candidate)) is not None:
+            record = self._ops.record_on(plain)
+            return TorchValue(record, plain) if record else None
+        return None
+
+    def variables(self) -> Iterable[Value]:
+        return self._models.current()
+
+    def _patch(self, owner: Any, name: str, wrap: Callable[[Any], Any]) -> None:
+        original = getattr(owner, name)
+        setattr(owner, name, functools.wraps(original)(wrap(original)))
+        self._undo.callback(setattr, owner, name, original)
+
+    def _run_compiled_code_eagerly(self) -> None:
+        self._undo.enter_context(torch.compiler.set_stance("force_eager"))
+
+    def _watching(self) -> bool:
+        if threading.get_ident() != self._run.thread:
+            self._run.gap("ops on other threads were not seen")
+            return False
+        return not self._run.busy
+
+    def _safely(self, what: str, action: Callable[..., Any], *arguments: Any) -> Any:
+        """Our own work between ops: no mode sees it, and a fault in it does not end the program."""
+        run = self._run
+        try:
+            run.busy = True
+            return action(*arguments)
+        except Exception as error:
+            run.alert(f"{what} could not be checked ({describe(error)[:200]})")
+            return None
+        finally:
+            run.busy = Run.current is not run
+
+    def _module_call(self, original: Any) -> Any:
+        places, scopes = self._ops.places, self._models.scopes
+
+        def call(module: Any, /, *args: Any, **kwargs: Any) -> Any:
+            if not self._watching():
+                return original(module, *args, **kwargs)
+            frame, scope = sys._getframe(), scopes.get(id(module))
+            if scope is None or places.context is places.root or not self._mode.active:
+                scope = self._safely("a model", self._model_called, module, frame.f_back)
+            outside = places.context, places.stop
+            if scope is not None:
+                phase = Phase.OPTIMIZER if outside[0].phase is Phase.OPTIMIZER else Phase.FORWARD
+                places.context, places.stop = places.inner(frame.f_back, scope, phase), frame
+            try:
+                return private.call_module(module)(*args, **kwargs)
+            finally:
+                places.context, places.stop = outside
+                del frame, outside  # a frame that holds itself would keep its tensors alive
+
+        return call
+
+    def _model_called(self, module: Any, frame: Any) -> str | None:
+        run, places = self._run, self._ops.places
+        self._updates.recover(frame)
+        scope = self._models.scopes.get(id(module))
+        if scope is None and not torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call]
+            scope = self._models.discover(module, frame)
+        if scope is not None and places.context is places.root:
+            if self._first_model is None:
+                self._first_model = scope
+                run.use_clock(Clock.MODEL_CALL)
+            elif scope == self._first_model:
+                run.tick(Clock.MODEL_CALL)
+            if scope == self._first_model:
+                run.tell("model_called", training=torch.is_grad_enabled() and module.training)
+        return scope
+
+    def _backward(self, original: Any) -> Any:
+        run, places = self._run, self._ops.places
+
+        def backward(roots: Any, *args: Any, **kwargs: Any) -> Any:
+            if not self._watching():
+                return original(roots, *args, **kwargs)
+            frame, since = sys._getframe(), run.count
+            outermost = private.current_node() is None
+            if outermost:
+                self._safely("a loss", self._announce_losses, roots, frame)
+            outside = places.context, places.stop
+            context = places.inner(frame.f_back, "", Phase.BACKWARD)
+            places.context, places.stop = context, frame
+            try:
+                result = original(roots, *args, **kwargs)
+            finally:
+                places.context, places.stop = outside
+                del frame, outside
+            if outermost:
+                self._safely("gradients", self._models.name_gradients, context.stack, since)
+            return result
+
+        return backward
+
+    def _announce_losses(self, roots: Any, frame: Any) -> None:
+        self._updates.recover(frame)
+        self._updates.backward_ran = True
+        for root in roots:
+            if (value := self.value_of(root)) and root.numel() == 1:
+                self._run.tell("loss", value)
+
+    def _scaler_step(self, original: Any) -> Any:
+        def step(scaler: Any, *args: Any, **kwargs: Any) -> Any:
+            count = self._updates.count
+            result = original(scaler, *args, **kwargs)
+            optimizer = args[0] if args else kwargs["optimizer"]
+            if (
+                self._updates.count == count
+                and isinstance(optimizer, torch.optim.Optimizer)
+                and self._watching()
+            ):
+                self._safely("a skipped update", self._updates.skipped)
+            return result
+
+        return step
+
+    def _before_step(self, optimizer: Any, args: Any, kwargs: Any) -> Any:
+        if not self._watching():
+            return None
+        frame = sys._getframe(1)
+        return self._safely("an update", self._updates.before, optimizer, args, kwargs, frame)
+
+    def _after_step(self, optimizer: Any, args: Any, kwargs: Any) -> None:
+        if self._watching():
+            self._safely("an update", self._updates.after, optimizer, sys._getframe(1))

@@ -1,0 +1,140 @@
+"""PyTorch tensors as the core's values."""
+
+import ctypes
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tensorstep.core.capture.record import Record, Value, strided_positions
+from tensorstep.core.dtypes import dtype_named
+from tensorstep.core.errors import NotRecordedError, TensorstepError
+from tensorstep.core.model import NAN, Array, kind_of
+from tensorstep.core.statistics import kinds_in
+from tensorstep.plugins.backends.torch import private
+
+DTYPE_NAMES = {
+    dtype: str(dtype).removeprefix("torch.")
+    for dtype in vars(torch).values()
+    if isinstance(dtype, torch.dtype)
+}
+SUMMABLE = frozenset([torch.float16, torch.bfloat16, torch.float32, torch.float64])
+# Tensor.numpy() would make the storage non-resizable for good, and refuses bfloat16.
+_Memory = ctypes.c_char * (1 << 48)
+
+
+def dense(tensor: Tensor) -> Tensor | None:
+    """The plain tensor that holds this one's elements, if it has any that can be read."""
+    if private.dispatches_itself(type(tensor)) or tensor.is_meta:
+        return None
+    if tensor.layout is torch.strided and not tensor.is_nested:
+        return tensor if _has_storage(tensor) else None
+    if tensor.is_mkldnn:
+        return None
+    with private.unwatched():
+        return private.sparse_values(tensor) if tensor.is_sparse else tensor.detach().values()
+
+
+def _has_storage(tensor: Tensor) -> bool:
+    try:
+        tensor.untyped_storage()
+    except RuntimeError:  # the wrappers of torch.func
+        return False
+    return True
+
+
+def array_of(tensor: Tensor) -> Array | None:
+    """The elements, without a copy where they are in the CPU's memory."""
+    try:
+        dtype = dtype_named(DTYPE_NAMES[tensor.dtype])
+    except NotRecordedError:
+        return None
+    if not tensor.is_cpu:
+        with private.unwatched():
+            tensor = tensor.detach().cpu()
+    if not (address := tensor.data_ptr()):
+        return np.zeros(tensor.shape, dtype)  # empty, or autograd's lazy zeros
+    memory: Any = _Memory.from_address(address)
+    memory.owner = tensor.untyped_storage()
+    strides = None if tensor.is_contiguous() else [n * dtype.itemsize for n in tensor.stride()]
+    array: Array = np.ndarray(tensor.shape, dtype, memory, 0, strides)
+    if tensor.is_conj():
+        array = array.conj()
+    return -array if tensor.is_neg() else array
+
+
+def kinds_of(tensor: Tensor) -> int:
+    dtype = tensor.dtype
+    if dtype in SUMMABLE:
+        # A finite sum proves every element finite. One that is not may have overflowed.
+        if math.isfinite(tensor.sum().item()):
+            return 0
+    elif not (dtype.is_floating_point or dtype.is_complex):
+        return 0
+    array = array_of(tensor)
+    return 0 if array is None else kinds_in(array)
+
+
+def probe(tensor: Tensor) -> Tensor | None:
+    """The smallest and largest element, left on the tensor's device."""
+    if not (tensor.is_floating_point() or tensor.is_complex()) or not tensor.numel():
+        return None
+    if tensor.is_complex():
+        tensor = torch.view_as_real(tensor.resolve_conj())
+    return torch.stack((tensor if tensor.dtype in SUMMABLE else tensor.float()).aminmax())
+
+
+def read_probes(probes: Sequence[Tensor | int | None]) -> list[int]:
+    """One transfer for each device and dtype. An int is an answer that was known already."""
+    groups: dict[Any, list[tuple[int, Tensor]]] = {}
+    for index, item in enumerate(probes):
+        if isinstance(item, Tensor):
+            groups.setdefault((item.device, item.dtype), []).append((index, item))
+    kinds = [item if isinstance(item, int) else 0 for item in probes]
+    for group in groups.values():
+        ends = torch.stack([item for _, item in group]).tolist()
+        for (index, _), (low, high) in zip(group, ends, strict=True):
+            kinds[index] = NAN if low != low else kind_of(low) | kind_of(high)
+    return kinds
+
+
+class TorchValue(Value):
+    __slots__ = ("tensor",)
+
+    def __init__(self, record: Record, tensor: Tensor) -> None:
+        self.record = record
+        self.tensor = tensor
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.tensor.shape)
+
+    def array(self) -> Array | None:
+        return array_of(self.tensor)
+
+    def whole(self) -> Array | None:
+        dtype, shape, _ = self.record.form
+        if dtype != DTYPE_NAMES[self.tensor.dtype]:
+            return None
+        strides, offset = self.record.layout or (torch.empty(shape, device="meta").stride(), 0)
+        with private.unwatched():
+            return array_of(self.tensor.detach().as_strided(shape, strides, offset))
+
+    def positions(self) -> tuple[Array, int]:
+        tensor = self.tensor
+        size = tensor.untyped_storage().nbytes() // tensor.element_size()
+        return strided_positions(tensor.shape, tensor.stride(), int(tensor.storage_offset())), size
+
+    def replace(self, array: Array) -> None:
+        """Writes beneath autograd, which goes on with the new elements as if the op made them."""
+        if not self.tensor.is_cpu:
+            with private.unwatched():
+                raw = torch.from_numpy(np.array(array).reshape(-1).view(np.uint8))
+                self.tensor.data.copy_(raw.view(self.tensor.dtype).view(self.tensor.shape))
+        elif (target := self.array()) is not None and not self.tensor.is_conj():
+            target[...] = array
+        else:
+            raise TensorstepError(f"{self.name} cannot be replaced")

@@ -1,0 +1,122 @@
+"""Takes down a birth while its operands are still at hand."""
+
+import math
+import weakref
+from dataclasses import replace
+
+import numpy as np
+
+from tensorstep.core.capture.record import Op, Record, Value
+from tensorstep.core.model import NAN, Array, Role, Site
+from tensorstep.core.statistics import elements_of, statistics
+from tensorstep.core.verdict import Birth, Cause, Operand, Place
+from tensorstep.plugins.blame.lineage import Flow, Origin
+from tensorstep.plugins.blame.reasons import reason
+
+_COPY_BUDGET = 256 << 20  # bytes, over all births that are still of interest
+_MOST_OPERANDS = 8
+
+
+class Births:
+    def __init__(self) -> None:
+        self._first: dict[Site, Birth] = {}
+        self._times: dict[Site, int] = {}
+        self._room = _COPY_BUDGET
+
+    def note(
+        self,
+        op: Op,
+        output: Value,
+        cause: Cause,
+        kinds: int,
+        mask: Array | None = None,
+        source: Flow | None = None,
+    ) -> Origin:
+        """A birth in these elements of the output; by default all that are of these kinds."""
+        birth = Birth(Place.of(output), cause, kinds, output.dtype, math.prod(output.shape))
+        if (array := output.array()) is not None:
+            mask = elements_of(array, kinds) if mask is None else mask
+            index = np.unravel_index(int(mask.argmax()), mask.shape) if mask.size else ()
+            birth = replace(birth, count=int(np.count_nonzero(mask)), index=tuple(map(int, index)))
+        computed = cause not in (Cause.LITERAL, Cause.DATA)
+        if computed:
+            at = birth.index if birth.count and op.site.role is Role.MAP else None
+            shown = (describe_operand(x, at) for x in op.operands[:_MOST_OPERANDS])
+            earlier = source.origin.birth.place if source else None
+            birth = replace(birth, operands=tuple(shown), source=earlier)
+        birth = replace(birth, reason=reason(birth))
+        inputs = [self._copy(value, computed) for value in op.inputs[:_MOST_OPERANDS]]
+        record = self._copy(output, cause is not Cause.LITERAL)
+        record.inputs = inputs
+        return self.confirm(Origin(birth, record))
+
+    def allocated(self, output: Value) -> Origin:
+        birth = Birth(Place.of(output), Cause.UNINITIALISED, NAN, output.dtype)
+        return Origin(replace(birth, reason=reason(birth)), output.record.detached(None))
+
+    def garbage_read_by(self, op: Op) -> Flow | None:
+        """Memory that was never written is to blame also where what it held was finite."""
+        for value in op.inputs:
+            record = value.record
+            while record.site.role is Role.VARIABLE and record.inputs:
+                record = record.inputs[0]
+            if record.site.role is Role.ALLOCATE and record.taint and math.prod(value.shape):
+                return record.taint.flows[0]  # type: ignore[no-any-return]
+        return None
+
+    def confirm(self, origin: Origin) -> Origin:
+        if not origin.counted:
+            origin.counted = True
+            site = origin.record.site
+            self._first.setdefault(site, origin.birth)
+            self._times[site] = self._times.get(site, 0) + 1
+        return origin
+
+    def absorbed(self, culprit: Origin | None) -> list[Birth]:
+        """The first birth of each site, with the number of its births that did no harm."""
+        guilty = culprit.record.site if culprit else None
+        counts = ((site, times - (site is guilty)) for site, times in self._times.items())
+        return [replace(self._first[site], times=times) for site, times in counts if times]
+
+    def _copy(self, value: Value, wanted: bool) -> Record:
+        array = value.whole() if wanted else None
+        if array is None or array.nbytes > min(self._room, _COPY_BUDGET // 2):
+            return value.record.detached(None)
+        copy = np.array(array)
+        self._room -= copy.nbytes
+        weakref.finalize(copy, self._release, copy.nbytes).atexit = False
+        return value.record.detached(copy)
+
+    def _release(self, size: int) -> None:
+        self._room += size
+
+
+def describe_operand(operand: Value | float, index: tuple[int, ...] | None = None) -> Operand:
+    """`index` is an element of the output, to which the operand was broadcast."""
+    if not isinstance(operand, Value):
+        return Operand(None, element=format_number(operand))
+    described = Operand(Place.of(operand), operand.dtype, operand.shape)
+    if (array := operand.array()) is None:
+        return described
+    stats = statistics(array)
+    count = (stats.nan or 0) + (stats.neg_inf or 0) + (stats.pos_inf or 0)
+    element = None
+    if array.size == 1:
+        element = format_number(array.reshape(-1)[0])
+    elif index is not None and array.ndim <= len(index):
+        own = index[len(index) - array.ndim :]
+        at = tuple(i if n > 1 else 0 for i, n in zip(own, array.shape, strict=True))
+        if all(i < n for i, n in zip(at, array.shape, strict=True)):
+            element = format_number(array[at])
+    return replace(described, element=element, min=stats.min, max=stats.max, non_finite=count)
+
+
+def format_number(number: object) -> str:
+    """Four digits, or all of them where four would make it look like a round number."""
+    if isinstance(number, complex | np.complexfloating | bool | np.bool_ | str | bytes):
+        return str(number)
+    value = float(number)  # type: ignore[arg-type]
+    short = f"{value:.4g}"
+    if short in ("1", "-1") and abs(value) != 1:
+        return str(number) if isinstance(number, np.float32) else repr(value)
+    return short

@@ -1,0 +1,152 @@
+"""What the program prints and saves last, and which followed values are in it."""
+
+import re
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from tensorstep.core.capture.record import Record
+from tensorstep.core.capture.run import Run
+from tensorstep.core.model import INF, NAN, Frame
+from tensorstep.plugins.blame.lineage import Flow
+
+_WORDS = {
+    NAN: re.compile(r"(?<![a-z_])nan(?![a-z_])", re.IGNORECASE),
+    INF: re.compile(r"(?<![a-z_])inf(inity)?(?![a-z_])", re.IGNORECASE),
+}
+# As a number is printed, and not as the word is used in "nan count: 0".
+_NUMBERS = {
+    NAN: re.compile(r"(?<![\w'\"])nan(?![\w'\":=]| +[a-zA-Z])"),
+    INF: re.compile(r"(?<![\w'\"])inf(?![\w'\":=]| +[a-zA-Z])"),
+}
+_DIGIT = re.compile(r"\d")
+
+
+@dataclass(frozen=True)
+class Escape:
+    """A followed value that left its framework."""
+
+    flow: Flow
+    frame: Frame | None
+    count: int  # of the run's records by then
+    size: int
+    entirely: bool  # whether it held no finite element
+
+
+@dataclass(frozen=True)
+class Output:
+    escape: Escape
+    verb: str
+    frame: Frame | None
+    step: int
+    repeated: bool  # whether this line has printed before, as progress reports do
+
+
+class Outputs:
+    """`last` holds the followed values in the last thing printed or saved.
+
+    Prints that follow each other, with no work between them, count as one thing.
+    """
+
+    def __init__(self, run: Run) -> None:
+        self.last: list[Output] = []
+        self.latest: dict[int, Escape] = {}  # by NAN or INF
+        self.newest: Escape | None = None
+        self._run = run
+        self._fresh: list[Escape] = []  # since the last line
+        self._count = 0
+        self._progress_count = 0  # records by the last followed value in a line that repeats
+        self._text = ""
+        self._lines_seen: set[Frame | None] = set()
+        self._streams: list[tuple[Any, Any]] = []
+
+    def escaped(self, escape: Escape) -> None:
+        self.newest = escape
+        if escape.flow.accidental:
+            self._listen()
+            self._fresh = [*self._fresh[-15:], escape]
+            self.latest.update((kinds, escape) for kinds in _WORDS if escape.flow.kinds & kinds)
+
+    def saved(self, escapes: list[Escape]) -> None:
+        self._emit("saved", [escape for escape in escapes if escape.flow.accidental])
+        if self.last:
+            self._listen()
+
+    def superseded(self, record: Record) -> bool:
+        """Whether the program reported progress with this value, and then printed its result."""
+        return self._progress_count > record.id and not self.last
+
+    def close(self) -> None:
+        self._hear("\n")
+        for stream, write in reversed(self._streams):
+            if vars(stream).get("write") is write:
+                del stream.write
+
+    def _listen(self) -> None:
+        """Only now is it worth knowing what is printed."""
+        for stream in (sys.stdout, sys.stderr):
+            with suppress(AttributeError, TypeError):
+                if "write" not in vars(stream):
+                    stream.write = write = self._overhear(stream.write)  # type: ignore[method-assign, assignment]
+                    self._streams.append((stream, write))
+
+    def _overhear(self, write: Callable[[str], int]) -> Callable[[str], int]:
+        def overheard(text: str) -> int:
+            run = self._run
+            if not run.busy and threading.get_ident() == run.thread and isinstance(text, str):
+                self._hear(text)
+            return write(text)
+
+        return overheard
+
+    def _hear(self, text: str) -> None:
+        self._text = self._text[-4096:] + text
+        if not text.endswith(("\n", "\r")):
+            return
+        text, self._text = self._text, ""
+        frame = self._run.sources.innermost(sys._getframe())
+        shown = [escape for escape in self._fresh if self._shows(text, escape, frame)]
+        for kinds, escape in self.latest.items():
+            handled = escape.flow.origin.masked or escape.flow.origin.checked
+            if not shown and not handled and _NUMBERS[kinds].search(text):
+                shown.append(escape)
+        if shown or _DIGIT.search(text):  # "done" is no result
+            self._emit("printed", shown)
+        self._fresh = []
+
+    def _shows(self, text: str, escape: Escape, frame: Frame | None) -> bool:
+        kinds = escape.flow.kinds
+        if any(kinds & some and word.search(text) for some, word in _WORDS.items()):
+            return True
+        # A shadow looks like any number, and a long array is printed without its middle.
+        hidden = not kinds or "..." in text
+        return hidden and self._same_statement(escape.frame, frame)
+
+    def _emit(self, verb: str, escapes: list[Escape]) -> None:
+        run = self._run
+        frame = run.sources.innermost(sys._getframe())
+        repeated = frame in self._lines_seen
+        self._lines_seen.add(frame)
+        if self.last and (repeated or self.last[-1].repeated or self._worked_before(frame)):
+            self.last = []
+        self._count = run.count
+        if escapes and (repeated or run.step):
+            self._progress_count = run.count
+        self.last += [Output(escape, verb, frame, run.step, repeated) for escape in escapes]
+
+    def _worked_before(self, frame: Frame | None) -> bool:
+        """Whether an op has run since the last output, other than for this one."""
+        records = self._run.window.open
+        since = self._run.count - self._count
+        if self._run.step != self.last[-1].step or since > len(records):
+            return True
+        recent = records[len(records) - since :]
+        return not all(self._same_statement(record.site.frame, frame) for record in recent)
+
+    def _same_statement(self, one: Frame | None, other: Frame | None) -> bool:
+        if one is None or other is None or one.file != other.file:
+            return False
+        return self._run.sources.statement(one) == self._run.sources.statement(other)

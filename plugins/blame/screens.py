@@ -1,0 +1,194 @@
+"""The verdict and the closing line, as Documents."""
+
+from collections.abc import Iterator
+
+from tensorstep.core.document import Block, Document, Line, Source, Span, Style, Table, Text
+from tensorstep.core.extensions import View
+from tensorstep.core.model import Frame, Phase, name_kinds
+from tensorstep.core.verdict import Birth, Cause, Failure, Operand, Outcome, Place, Verdict
+from tensorstep.plugins.blame.births import format_number
+from tensorstep.plugins.blame.why import Explanation
+
+_VERBS = {
+    Cause.DATA: "Entered in",
+    Cause.LITERAL: "Written by",
+    Cause.UNINITIALISED: "Allocated by",
+}
+_SYMBOLS = {"add": "+", "sub": "-", "subtract": "-", "mul": "*", "multiply": "*", "div": "/", "divide": "/", "pow": "**", "power": "**"}  # fmt: skip
+
+
+def render(result: object, view: View) -> Document | None:
+    match result:
+        case Verdict():
+            return Document(list(_verdict(result, view)), result.headline, alarm=True)
+        case Failure():
+            return Document(list(_failure(result, view)), result.message, alarm=True)
+        case Outcome():
+            return Document([Text([_closing_line(result)])])
+        case Explanation():
+            return _explanation(result, view)
+    return None
+
+
+def _explanation(result: Explanation, view: View) -> Document:
+    blocks: list[Block] = []
+    for part in (result.verdict or result.failure, result.summary):
+        blocks += view.session.render(part).blocks if part else ()
+    if result.absorbed:
+        rows = [
+            [_name(b.place), _where(b.place), name_kinds(b.kinds), b.cause.value, f"{b.times:,}"]
+            for b in result.absorbed
+        ]
+        headers = ["First born in", "At", "Kind", "Cause", "Times"]
+        blocks += [Text(["", "Births that did no harm:"]), Table(headers, rows, ["Times"])]
+    elif result.absorbed is not None:
+        blocks.append(Text(["No other NaN or Inf was born."]))
+    return Document(blocks, "why", alarm=bool(result.verdict or result.failure))
+
+
+def _verdict(verdict: Verdict, view: View) -> Iterator[Block]:
+    yield Text([Span(verdict.headline, Style.ALARM), ""])
+    if not (birth := verdict.birth):
+        return
+    yield from _heading(_VERBS.get(birth.cause, "Born in"), birth.place, view)
+    yield Text([["  ", *line] for line in _evidence(birth)])
+    ends: list[Line] = [""]
+    if len(verdict.path) > 1:
+        ends.append("Path: " + " -> ".join(_path(verdict)))
+    operand = next((operand.place for operand in birth.operands if operand.place), birth.place)
+    commands = (
+        f"pt {operand.tensor}",
+        f"li -r {birth.place.tensor.rpartition(':')[0] or birth.place.tensor}",
+    )
+    if birth.cause is not Cause.UNINITIALISED:
+        links = [part for text in commands for part in ("    ", Span(text, Style.NAME, text))]
+        ends.append([Span("In the debugger:", Style.FAINT), *links])
+    yield Text(ends)
+
+
+def _failure(failure: Failure, view: View) -> Iterator[Block]:
+    yield from _heading("An error was raised in", failure.place, view)
+    lines: list[Line] = []
+    for number, operand in enumerate(failure.operands, 1):
+        if operand.place:
+            made = [" from ", _name(operand.place), _brackets(_where(operand.place))]
+            lines.append([f"  Operand {number} is {operand.dtype}{list(operand.shape)}", *made])
+        else:
+            lines.append(f"  Operand {number} is {operand.element}")
+    yield Text([*lines, ""])
+
+
+def _heading(verb: str, place: Place, view: View) -> Iterator[Block]:
+    forward, _, inner = place.op.partition("_backward")
+    op = f"the backward of {forward}" if "_backward" in place.op else place.op
+    notes = [place.scope, place.phase.value, f"step {place.step}" if place.step else ""]
+    if inner.startswith("."):
+        notes[1] = f"its {inner[1:]}"
+    where = ["  at ", Span(_where(place), Style.STRONG, f"ps {place.file} -b {place.line}")]
+    parts: list[str | Span] = [f"{verb}  ", Span(op, Style.STRONG), *(where if place.file else ())]
+    yield Text([[*parts, f"  ({', '.join(filter(None, notes))})"]])
+    if place.file and place.line and (rows := _source(view, place.file, place.line)):
+        yield Source(place.file, rows, place.line)
+    # A framework's own plumbing says nothing, but a model that a library defines does.
+    if (inside := place.library) and not inside.file.startswith(("torch/", "numpy/")):
+        yield Text([Span(f"  inside {inside.function}, {inside.file}:{inside.line}", Style.FAINT)])
+
+
+def _source(view: View, file: str, line: int) -> list[tuple[int, str]]:
+    if run := view.session.run:
+        frame = Frame(file, line)
+        first, text = run.sources.statement(frame)[0], run.sources.text(frame)
+        return list(enumerate(text.split("\n"), first)) if text else []
+    lines = view.session.trace.source.get(file, {})
+    return [(line, lines[line])] if line in lines else []
+
+
+def _evidence(birth: Birth) -> Iterator[list[str | Span]]:
+    kinds = name_kinds(birth.kinds)
+    call = _call(birth)
+    if birth.size == 1:
+        yield [f"The result is {kinds}" + (f":  {call}" if call else ".")]
+    elif birth.count and birth.size:
+        count = f"{birth.count:,} of {birth.size:,} values {'is' if birth.count == 1 else 'are'}"
+        yield [f"{count} {kinds}. First at {list(birth.index)}" + (f":  {call}" if call else ".")]
+    for operand in birth.operands:
+        if operand.place:
+            where = _brackets(_where(operand.place) if operand.place.op != "parameter" else "")
+            yield ["The operand ", _name(operand.place), f"{where} {_contents(operand)}."]
+    if source := birth.source:
+        masked = ", and was masked before the loss" if birth.cause is Cause.PULLED else ""
+        kind = "NaN" if birth.cause is Cause.PULLED else "Inf"
+        yield [
+            f"The {kind} in it comes from ",
+            _name(source),
+            f"{_brackets(_where(source))}{masked}.",
+        ]
+    if birth.reason:
+        yield [birth.reason]
+
+
+def _call(birth: Birth) -> str:
+    """The op on its operands' values at the first bad element."""
+    values = [operand.element or "?" for operand in birth.operands]
+    if set(values) <= {"?"} or (birth.size == 1 and "?" in values):
+        return ""
+    if birth.place.phase is Phase.OPTIMIZER and birth.place.op.endswith(".step"):
+        pairs = ((x.place.tensor, x.element) for x in birth.operands if x.place and x.element)
+        return ", ".join(f"{name.rpartition('.')[2]} = {value}" for name, value in pairs)
+    op = birth.place.op.rpartition(".")[2].rstrip("_")
+    if op in _SYMBOLS and len(values) == 2:
+        return f" {_SYMBOLS[op]} ".join(values)
+    return f"{op}({', '.join(values)})" if values.count("?") * 2 <= len(values) else ""
+
+
+def _contents(operand: Operand) -> str:
+    form = f"{operand.dtype}{list(operand.shape)}"
+    if 0 in operand.shape:
+        return f"is empty: {form}"
+    bad = f"{operand.non_finite:,} non-finite value{'s' * (operand.non_finite != 1)}"
+    if operand.min is None or operand.max is None:
+        return f"holds {bad}" if operand.non_finite else f"is {form}; its values were not kept"
+    low, high = format_number(operand.min), format_number(operand.max)
+    single = all(length == 1 for length in operand.shape)
+    same = f"is the single value {low}" if single else f"is {low} throughout"
+    text = same if operand.min == operand.max else f"ranges over [{low}, {high}]"
+    return f"{text}, beside {bad}" if operand.non_finite else text
+
+
+def _path(verdict: Verdict) -> list[str]:
+    ops = list(verdict.path)
+    if verdict.path_length > len(ops):
+        ops[-3] = f"{verdict.path_length - len(ops) + 1:,} more"
+    return ops
+
+
+def _closing_line(outcome: Outcome) -> Line:
+    if not outcome.ops:
+        parts = ["no tensor op was seen, so nothing was checked"]
+    else:
+        steps = f" in {outcome.steps:,} steps" if outcome.steps > 1 else ""
+        seen = " in what was seen" if outcome.gaps else ""
+        stopped = outcome.verdict or outcome.match or outcome.failure
+        opening = "" if stopped else f"no harmful NaN or Inf{seen}: "
+        parts = [f"{opening}{_count(outcome.ops, 'op')} checked{steps}"]
+    if births := sum(birth.times for birth in outcome.absorbed):
+        parts.append(f"{_count(births, 'birth')} of NaN or Inf absorbed (`why --all`)")
+    if outcome.skipped:
+        parts.append(f"{_count(outcome.skipped, 'update')} skipped")
+    return "tensorstep: " + "; ".join([", ".join(parts), *outcome.gaps]) + "."
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def _name(place: Place) -> Span:
+    return Span(place.tensor, Style.NAME, f"pt {place.tensor} -n {place.execution}")
+
+
+def _where(place: Place) -> str:
+    return f"{place.file}:{place.line}" if place.file else ""
+
+
+def _brackets(text: str) -> str:
+    return f" ({text})" if text else ""
