@@ -42,7 +42,7 @@ def read_filter(registry: Registry, text: str) -> Filter:
         return _configured(found, [], {})
     if (short := _WITH_ARGUMENTS.fullmatch(text)) and short[1] in registry.filters:
         source = f"{short[1]}({short[2]})"
-    elif re.fullmatch(r"[\w.-]*", text) and text not in FACTS:
+    elif re.fullmatch(r"[\w-]*", text) and text not in FACTS:
         raise TensorstepError(unknown("filter", text, list(registry.filters)))
     try:
         with silenced_warnings():

@@ -33,7 +33,7 @@ def stats_line(stats: Stats) -> list[str | Span]:
     """What is known of a tensor's elements, in one line."""
     figures = zip(Stats._fields[4:], stats[4:], strict=True)
     parts = [f"{name} {format_figure(figure)}" for name, figure in figures if figure is not None]
-    parts += [f"{stats.zero:,} zero"] * bool(stats.zero)
+    parts += [f"{stats.zero:,} zero"] if stats.zero else []
     if not (bad := non_finite_counts(stats)):
         return ["  ".join(parts)]
     return [Span(bad, Style.ALARM), f"; the rest: {'  '.join(parts)}" if parts else ""]

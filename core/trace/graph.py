@@ -11,13 +11,14 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from tensorstep.core.errors import UnknownTensorError, unknown
-from tensorstep.core.model import Array, Site
+from tensorstep.core.model import Array, Phase, Role, Site
 from tensorstep.core.spans import kinds_text
 from tensorstep.core.trace.trace import Tensors, Trace
 
@@ -33,6 +34,14 @@ class Neighbour(NamedTuple):
     execution: int | None
     control: bool
     non_finite: str
+
+
+class Way(NamedTuple):
+    """Which edges to follow. Beyond a variable lies its whole past, so a walk ends at one."""
+
+    outward: bool
+    control: bool = False
+    through_variables: bool = False
 
 
 class Visit(NamedTuple):
@@ -54,21 +63,16 @@ class Node:
     graph: _Graph
     vertices: Sequence[Any]
 
-    def edges(self, *, outward: bool, control: bool) -> list[Edge]:
-        if not outward:  # the outputs of an op share its inputs
-            found = (self.graph.edges(vertex, False, control) for vertex in self.vertices)
+    def edges(self, way: Way) -> list[Edge]:
+        found = [self.graph.edges(vertex, way) for vertex in self.vertices]
+        if not way.outward:  # the outputs of an op share its inputs
             return max(found, key=len)
-        edges = (
-            edge for vertex in self.vertices for edge in self.graph.edges(vertex, True, control)
-        )
-        return list(dict.fromkeys(edges))
+        return list(dict.fromkeys(chain.from_iterable(found)))
 
-    def walk(self, *, outward: bool, control: bool, depth: int | None) -> Iterator[Visit]:
+    def walk(self, way: Way, depth: int | None) -> Iterator[Visit]:
         """Depth first and lazily, without recursion. Each op's neighbours are given once."""
-        graph, first = self.graph, self.edges(outward=outward, control=control)
-        nearest = None
-        if depth is not None and depth < graph.size:
-            nearest = graph.distances(first, outward, control, depth)
+        graph, first = self.graph, self.edges(way)
+        nearest = graph.distances(first, way, depth) if depth and depth < graph.size else None
         expanded = set(self.vertices)
         stack = [iter(first)]
         while stack:
@@ -77,7 +81,7 @@ class Node:
                 continue
             vertex, level = edge[0], len(stack)
             visit = Visit(level, graph.neighbour(edge))
-            if not graph.leads_on(vertex, outward, control):
+            if not graph.leads_on(vertex, way):
                 yield visit
             elif vertex in expanded or (nearest and nearest[vertex] < level):
                 yield visit._replace(elsewhere=True)
@@ -86,7 +90,7 @@ class Node:
             else:
                 yield visit
                 expanded.add(vertex)
-                stack.append(iter(graph.edges(vertex, outward, control)))
+                stack.append(iter(graph.edges(vertex, way)))
 
 
 def node_named(trace: Trace, name: str, execution: int | None, *, outward: bool = False) -> Node:
@@ -117,24 +121,22 @@ class _Graph(ABC):
     size: int  # at least the number of vertices
 
     @abstractmethod
-    def edges(self, vertex: Any, outward: bool, control: bool) -> list[Edge]: ...
+    def edges(self, vertex: Any, way: Way) -> list[Edge]: ...
 
     @abstractmethod
     def neighbour(self, edge: Edge) -> Neighbour: ...
 
-    def leads_on(self, vertex: Any, outward: bool, control: bool) -> bool:
-        return bool(self.edges(vertex, outward, control))
+    def leads_on(self, vertex: Any, way: Way) -> bool:
+        return bool(self.edges(vertex, way))
 
-    def distances(
-        self, first: list[Edge], outward: bool, control: bool, most: int
-    ) -> dict[Any, int]:
+    def distances(self, first: list[Edge], way: Way, most: int) -> dict[Any, int]:
         """An op is unfolded where it is nearest, or the depth limit would hide what is in reach."""
         nearest = {edge[0]: 1 for edge in first}
         queue = list(nearest)
         for vertex in queue:
             if (distance := nearest[vertex]) == most:
                 break
-            for other, _, _ in self.edges(vertex, outward, control):
+            for other, _, _ in self.edges(vertex, way) if self.leads_on(vertex, way) else ():
                 if other not in nearest:
                     nearest[other] = distance + 1
                     queue.append(other)
@@ -161,9 +163,9 @@ class _DeclaredGraph(_Graph):
     def has(self, node: str) -> bool:
         return node in self._inputs or node in self._outputs
 
-    def edges(self, vertex: str, outward: bool, control: bool) -> list[Edge]:
-        edges = (self._outputs if outward else self._inputs).get(vertex, ())
-        return [edge for edge in edges if control or not edge[2]]
+    def edges(self, vertex: str, way: Way) -> list[Edge]:
+        edges = (self._outputs if way.outward else self._inputs).get(vertex, ())
+        return [edge for edge in edges if way.control or not edge[2]]
 
     def neighbour(self, edge: Edge) -> Neighbour:
         node, name, control = edge
@@ -181,14 +183,15 @@ class _RecordedGraph(_Graph):
         self._sites, self._columns = trace.sites, trace.columns
         self.size = trace.columns.count
 
-    def edges(self, vertex: int, outward: bool, control: bool) -> list[Edge]:
-        starts, ends = self._readers if outward else self._operands
+    def edges(self, vertex: int, way: Way) -> list[Edge]:
+        starts, ends = self._readers if way.outward else self._operands
         rows = ends[starts[vertex] : starts[vertex + 1]]
-        return [(row, None, False) for row in (dict.fromkeys(rows) if outward else rows)]
+        return [(row, None, False) for row in (dict.fromkeys(rows) if way.outward else rows)]
 
-    def leads_on(self, vertex: int, outward: bool, control: bool) -> bool:
-        starts, _ = self._readers if outward else self._operands
-        return starts[vertex] < starts[vertex + 1]
+    def leads_on(self, vertex: int, way: Way) -> bool:
+        starts, _ = self._readers if way.outward else self._operands
+        is_open = way.through_variables or not self._is_variable[vertex]
+        return is_open and starts[vertex] < starts[vertex + 1]
 
     def neighbour(self, edge: Edge) -> Neighbour:
         site, slot, execution, kinds = (
@@ -200,6 +203,12 @@ class _RecordedGraph(_Graph):
 
     def has_readers(self, rows: Array) -> Array:
         return np.diff(self._readers[0])[rows] > 0
+
+    @cached_property
+    def _is_variable(self) -> memoryview:
+        """A gradient is named as a variable is, but belongs to its own step."""
+        kept = [s.role is Role.VARIABLE and s.phase is not Phase.BACKWARD for s in self._sites]
+        return np.array(kept, bool)[self._columns["site"]].data
 
     @cached_property
     def _operands(self) -> tuple[memoryview, memoryview]:

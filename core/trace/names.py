@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -13,6 +14,8 @@ from tensorstep.core.model import Array, Role
 
 if TYPE_CHECKING:
     from tensorstep.core.trace.trace import Trace
+
+_DEBUG_OP = re.compile(r"\w+(\(.*\))?")
 
 
 class Reference(NamedTuple):
@@ -61,7 +64,7 @@ class Names:
     def executions(self, text: str) -> Array:
         """The rows of one tensor. Raises if the name fits none, or several different ones."""
         if (reference := self.parse(text)) is None:
-            raise UnknownTensorError(unknown("tensor", text, self._trace.tensors.names()))
+            raise UnknownTensorError(self._unknown(text))
         if not len(rows := self.rows_of(reference)):
             others = self.full_names(self.rows_of(Reference(reference.node)))
             instead = f"there is {', '.join(others[:8])}" if others else "the node is in the graph"
@@ -92,6 +95,13 @@ class Names:
             site.tensor_name(slot) if not _kind_of(debug_op) else f"{site.name}:{slot}:{debug_op}"
         )
 
+    def _unknown(self, text: str) -> str:
+        """Nodes are compared, as they may be many and their tensors' names are not at hand."""
+        node, colon, slot = text.rpartition(":")
+        suffix = colon + slot if node and _is_slot(slot) else ""
+        known = [name + suffix for name in self._trace.sites_by_name]
+        return unknown("tensor", text, known)
+
     def _parse_on_any_device(self, text: str) -> Reference | None:
         head, _, tail = text.rpartition(":")
         if _is_slot(tail) and (node := self._node(head)) is not None:
@@ -99,7 +109,7 @@ class Names:
         if (node := self._node(text)) is not None:
             return Reference(node)
         head, _, slot = head.rpartition(":")
-        if _is_slot(slot) and tail and (node := self._node(head)) is not None:
+        if _is_slot(slot) and _DEBUG_OP.fullmatch(tail) and (node := self._node(head)) is not None:
             return Reference(node, int(slot), tail)
         return None
 

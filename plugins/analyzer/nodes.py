@@ -12,7 +12,7 @@ from tensorstep.core.manual import node_names
 from tensorstep.core.model import Frame
 from tensorstep.core.session import Session
 from tensorstep.core.spans import line_span, node_span
-from tensorstep.core.trace.graph import Neighbour, Node, Visit, node_named
+from tensorstep.core.trace.graph import Neighbour, Node, Visit, Way, node_named
 from tensorstep.core.trace.trace import Tensors, Trace
 from tensorstep.core.wording import counted
 from tensorstep.plugins.analyzer.table import tensor_table
@@ -135,7 +135,7 @@ def _call(trace: Trace, frame: Frame) -> Call:
 
 def _neighbours(node: Node, *, outward: bool) -> tuple[Sequence[Neighbour], Sequence[Neighbour]]:
     """Those by data, and those by control."""
-    edges = node.edges(outward=outward, control=True)
+    edges = node.edges(Way(outward, control=True))
     data, control = ([edge for edge in edges if edge[2] == kind] for kind in (False, True))
     return Lazy(node.graph.neighbour, data), Lazy(node.graph.neighbour, control)
 
@@ -188,7 +188,9 @@ def _list_neighbours(session: Session, args: Namespace, *, outward: bool) -> Nei
     if depth < 0:
         raise TensorstepError("the depth is at least 1, or 0 for no limit")
     node = node_named(session.trace, args.node, args.number, outward=outward)
-    visits = _Walk(partial(node.walk, outward=outward, control=args.control, depth=depth or None))
+    visits = _Walk(
+        partial(node.walk, Way(outward, args.control, args.through_variables), depth or None)
+    )
     direction = "recipients" if outward else "inputs"
     return Neighbourhood(
         node.site.name, direction, node.execution, depth or None, visits, args.op_type
@@ -214,6 +216,7 @@ def _walk_arguments(parser: ArgumentParser) -> None:
     add("-c", "--control", action="store_true", help="follow control edges too")
     add("-r", "--recursive", action="store_true", help="go on, as a tree")
     add("-d", "--depth", type=int, metavar="N", help="how far: 20, or as configured; 0 for all")
+    add("-v", "--through_variables", action="store_true", help="go on past parameters and buffers")
     add("-t", "--op_type", action="store_true", help="show each op")
 
 

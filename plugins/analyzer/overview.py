@@ -20,7 +20,7 @@ from tensorstep.core.verdict import Place
 from tensorstep.core.wording import counted, format_figure
 from tensorstep.plugins.analyzer.table import extremes_of
 
-_MOST_SCOPES = 40  # unless a depth is given
+_FEWEST_SCOPES, _MOST_SCOPES = 4, 40  # unless a depth is given; the lower limit counts first
 _HEADERS = ("Scope", "Tensors", "Min", "Max", "Backward", "Non-finite", "First")
 _SUMMARY_HELP = """Show the run at a glance, by scope.
 
@@ -114,9 +114,10 @@ def _scopes(trace: Trace, depth: int | None) -> tuple[list[str], Array]:
     """The scopes in the order of their first sites, and each row's number among them."""
     parts = {scope: re.split("(?=[./])", scope) for scope in {site.scope for site in trace.sites}}
     if depth is None:
-        depths = range(2, max(map(len, parts.values()), default=0) + 1)
-        counts = ((len({tuple(path[:n]) for path in parts.values()}), n) for n in depths)
-        depth = max((n for count, n in counts if count <= _MOST_SCOPES), default=1)
+        depths = range(1, max(map(len, parts.values()), default=1) + 1)
+        counts = [len({tuple(path[:n]) for path in parts.values()}) for n in depths]
+        fitting = sum(count <= _MOST_SCOPES for count in counts)
+        depth = max(fitting, sum(count < _FEWEST_SCOPES for count in counts) + 1)
     shortened = {scope: "".join(path[:depth]) for scope, path in parts.items()}
     numbers: dict[str, int] = {}
     of_sites = [numbers.setdefault(shortened[site.scope], len(numbers)) for site in trace.sites]

@@ -121,10 +121,10 @@ def _print_source(session: Session, args: Namespace) -> SourcePrint:
     path = _file_called(args.path, {*trace.source, *(frame.file for frame in by_frame)})
     tensors = _tensors_by_site(trace) if args.tensors else None
     made: dict[int, dict[str, None]] = defaultdict(dict)
-    for frame, sites in by_frame.items():
-        for site in sites if frame.file == path else ():
-            names = [trace.sites[site].name] if tensors is None else tensors.get(site, [])
-            made[frame.line].update(dict.fromkeys(names))
+    passing = ((site, f.line) for f, sites in by_frame.items() if f.file == path for site in sites)
+    for site, line in sorted(passing):
+        names = [trace.sites[site].name] if tensors is None else tensors.get(site, [])
+        made[line].update(dict.fromkeys(names))
     texts = trace.source.get(path, {})
     numbers = sorted({*texts, *made})
     if numbers and (args.line_begin or 1) > numbers[-1]:
