@@ -8,7 +8,7 @@ import numpy as np
 
 from tensorstep.core.errors import NotRecordedError
 
-_EXTENDED = ("bfloat16", "float8", "float6", "float4", "int4", "uint4", "int2", "uint2")
+_EXTENDED = ("bfloat16", "float8_", "float6_", "float4_", "int4", "uint4", "int2", "uint2")
 _EXACT = ("bool", "int", "uint", "qint", "quint")
 _NO_NUMBERS = (
     "str",

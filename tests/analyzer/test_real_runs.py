@@ -100,7 +100,7 @@ def test_run_stops_at_the_first_tensor_that_passes(shell):
     assert ran.out.endswith("step 3\n`add` is execution 4.\nTrue\n")
 
 
-@pytest.mark.parametrize(("filter", "execution"), [("unchanged", 3), ("unchanged(0.6)", 2)])
+@pytest.mark.parametrize(("filter", "execution"), [("unchanged", 3), ("unchanged(1.1)", 2)])
 def test_run_with_a_filter_that_remembers(shell, filter, execution):
     program = """
         import torch

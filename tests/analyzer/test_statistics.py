@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings, strategies as st
 
+from tensorstep.core.dtypes import dtype_named, holds_floats, item_size, name_of
 from tensorstep.core.model import NAN, NEG_INF, POS_INF, Stats
 from tensorstep.core.statistics import kinds_in, statistics, statistics_of_runs
 
@@ -58,6 +59,14 @@ def check(array, wide=None, found=None):
 @given(data=st.data())
 def test_floats(dtype, data):
     check(data.draw(any_bits(dtype) | any_numbers(dtype)))
+
+
+@pytest.mark.parametrize("dtype", [*FLOATS, *INTEGERS, bool, np.complex64, ml_dtypes.int4])
+def test_a_dtype_is_known_by_its_name(dtype):
+    name = name_of(np.dtype(dtype))
+    assert dtype_named(name) == dtype
+    assert item_size(name) == np.dtype(dtype).itemsize
+    assert holds_floats(name) == (dtype in [*FLOATS, np.complex64])
 
 
 @pytest.mark.parametrize("dtype", INTEGERS)
