@@ -79,8 +79,9 @@ class TensorFacts(dict[str, Any]):
         non_finite = sum(count or 0 for count in self._stats[:3])
         if tensor.shape is not None and non_finite == math.prod(tensor.shape):
             return _of_no_numbers(name)
-        remedy = "; `-o FILE` records them" if self._stats == Stats() else ""
-        raise NotRecordedError(f"the statistics of {tensor.name} lack `{name}`{remedy}")
+        if self._stats == Stats():
+            tensor.value()  # its error tells best what the trace lacks
+        raise NotRecordedError(f"the statistics of {tensor.name} lack `{name}`")
 
 
 class ColumnFacts(dict[str, Array]):

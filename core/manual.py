@@ -40,7 +40,7 @@ def table_of(commands: Iterable[Command]) -> Table:
 def completions(session: Session, line: str) -> list[str]:
     *earlier, word = [*line.split(), ""] if not line or line[-1].isspace() else line.split()
     candidates = _candidates(session, earlier, word)
-    return list(dict.fromkeys(found for found in candidates if found.startswith(word)))
+    return list(dict.fromkeys(c for c in candidates if c.startswith(word) and c.isprintable()))
 
 
 def _candidates(session: Session, earlier: list[str], word: str) -> Iterable[str]:
@@ -71,7 +71,7 @@ def node_names(session: Session, word: str) -> list[str]:
 
 def _as_words(names: Iterable[str], word: str) -> list[str]:
     """A name in quotes is offered once its quote is typed, unless it can do without."""
-    names = (name for name in names if name.isprintable() and name.startswith(word.lstrip('"')))
+    names = (name for name in names if name.startswith(word.lstrip('"')))
     if word.startswith('"'):
         return ['"' + name.replace('"', '""') + '"' for name in names]
     return [quote(name) if " " in name or ">" in name else name for name in names]

@@ -8,7 +8,7 @@ def counted(count: int, noun: str) -> str:
 
 
 def format_figure(figure: float | None, digits: int = 4) -> str:
-    return "" if figure is None else f"{figure:.{digits}g}"
+    return "" if figure is None else f"{figure:z.{digits}g}"
 
 
 def format_index(index: Iterable[object]) -> str:

@@ -11,6 +11,7 @@ from typing import Any, overload
 
 import numpy as np
 
+from tensorstep.core.document import printable
 from tensorstep.core.errors import NotRecordedError, TensorstepError, UnknownTensorError, describe
 from tensorstep.core.filter import Filter, FilterError, filter_named
 from tensorstep.core.model import UNCHECKED, Array, Role, Site, Stats, Tensor
@@ -91,7 +92,7 @@ class Trace:
             message = undecided.excuse(filter, len(self.tensors))
             if not len(passed):
                 raise NotRecordedError(message)
-            warnings.warn(message, stacklevel=2)
+            warnings.warn(printable(message), stacklevel=2)
         return passed
 
     def why_no_value(self, row: int) -> str:

@@ -83,7 +83,7 @@ def _summary(session: Session, args: Namespace) -> Summary:
     warnings = _warnings(trace)
     if len(unsure):
         warnings.append(f"{counted(len(unsure), 'tensor')} cannot be checked for NaN and Inf")
-    if not known.all():
+    if known.any() and not known.all():
         warnings.append(f"the figures cover {counted(int(known.sum()), 'tensor')}")
     names, scope_of = _scopes(trace, args.depth)
     groups = scope_of[every.rows]

@@ -21,7 +21,7 @@ from tensorstep.core.elements import (
 from tensorstep.core.errors import NotRecordedError, TensorstepError, describe, unknown
 from tensorstep.core.extensions import Command, Result, View
 from tensorstep.core.manual import tensor_names
-from tensorstep.core.model import INF, NAN, Array, Frame, Role, Stats
+from tensorstep.core.model import INF, NAN, UNCHECKED, Array, Frame, Phase, Role, Site, Stats
 from tensorstep.core.session import Session
 from tensorstep.core.spans import line_span, node_span, stats_line
 from tensorstep.core.statistics import elements_of, statistics
@@ -59,12 +59,14 @@ class TensorPrint(Result):
     value: Array | None = None
     found: Sequence[Whereabouts] = ()
     written: str | None = None
+    missing: str | None = None  # why there is no value
     node: str = field(default="", repr=False)
     elements: Elements | None = field(default=None, repr=False)
 
     def document(self, view: View) -> Document:
         lines: list[Line] = [*self._heading()]
-        if not self.summary and any(stats := stats_line(self.stats)) and self._size() != 1:
+        is_one_number = self.elements and self.elements.array.size == 1
+        if not self.summary and not is_one_number and any(stats := stats_line(self.stats)):
             lines.append(stats)
         blocks: list[Block] = [Text(lines)]
         if self.summary:
@@ -73,10 +75,8 @@ class TensorPrint(Result):
             shape = self.elements.array.shape
             lines += [Span(found.describe(shape), Style.STRONG) for found in self.found]
             blocks += [Text([""]), replace(self.elements, width=view.width)]
-        return Document([*blocks, Text([self.written] if self.written else [])], self.name)
-
-    def _size(self) -> int | None:
-        return self.elements.array.size if self.elements else None
+        notes = [note for note in (self.written, self.missing) if note]
+        return Document([*blocks, Text(notes)], self.name)
 
     def _heading(self) -> list[Line]:
         form = format_type(self.dtype, self.shape)
@@ -114,20 +114,26 @@ def _print_tensor(session: Session, args: Namespace) -> TensorPrint | History:
         raise TensorstepError(f"{name} has {len(executions):,} executions; choose one with -n")
     else:
         return history_of(executions, "; `-n NUMBER` prints one")
+    wants_elements = slices or args.ranges or args.all or args.write_path is not None
+    if not tensor.has_value and (wants_elements or not _will_do_without(session, tensor, args)):
+        hint = " (-s shows its statistics)" if tensor.stats != Stats() else ""
+        raise NotRecordedError(trace.why_no_value(tensor.row) + hint)
     return _printed(tensor, len(executions), slices, args)
+
+
+def _will_do_without(session: Session, tensor: TraceTensor, args: Namespace) -> bool:
+    """Whether what is known of a tensor stands in for its value. A script must hear of a loss."""
+    if session.interactive or (args.numeric_summary and tensor.stats != Stats()):
+        return True
+    return tensor.trace.outcome is None and tensor.kinds != UNCHECKED  # it never had one
 
 
 def _printed(tensor: TraceTensor, executions: int, slices: str, args: Namespace) -> TensorPrint:
     ranges = read_ranges(args.ranges) if args.ranges else []
-    wants_elements = slices or ranges or args.all or args.write_path or not args.numeric_summary
-    array = _read(tensor, slices) if tensor.has_value or wants_elements else None
+    array = _read(tensor, slices) if tensor.has_value else None
     stats = statistics(array) if slices and array is not None else tensor.stats
     summary = None
-    if args.numeric_summary:
-        if array is None and stats == Stats():
-            raise NotRecordedError(
-                f"neither the value nor the statistics of {tensor.name} were kept"
-            )
+    if args.numeric_summary and stats != Stats():
         shape = tensor.shape if array is None else array.shape
         summary = numeric_summary(stats, None if shape is None else math.prod(shape), array)
     name, site = tensor.trace.names.full_name(tensor.row), tensor.site
@@ -136,7 +142,7 @@ def _printed(tensor: TraceTensor, executions: int, slices: str, args: Namespace)
         name, site.op, *when, tensor.dtype, tensor.shape, slices, stats, summary, node=site.name
     )
     if array is None:
-        return printed
+        return replace(printed, missing=tensor.trace.why_no_value(tensor.row))
     return replace(
         printed,
         value=as_data(array, whole=args.all),
@@ -152,10 +158,6 @@ def _read(tensor: TraceTensor, slices: str) -> Array:
         array = tensor.value(first)
         for index in others:
             array = np.asarray(array[index])
-    except NotRecordedError as error:
-        if tensor.has_value or tensor.stats == Stats():
-            raise
-        raise NotRecordedError(f"{error} (-s shows its statistics)") from None
     except (IndexError, TypeError, ValueError, OverflowError) as error:
         form = format_type(tensor.dtype, tensor.shape)
         cause = describe(error).partition(": ")[2]
@@ -180,10 +182,12 @@ def _notable_elements(
 
 
 def _feeds(trace: Trace) -> Tensors:
-    is_fed = trace.rows_where(
-        lambda site: site.role is Role.ENTER or site.op.startswith("Placeholder")
-    )
-    return Tensors(trace, np.flatnonzero(is_fed & trace.columns["listed"]))
+    def is_fed(site: Site) -> bool:
+        # In a graph, variables and random numbers enter too, but in the phase that reads them.
+        is_input = site.phase is Phase.INPUT or trace.outcome is not None
+        return (site.role is Role.ENTER and is_input) or site.op.startswith("Placeholder")
+
+    return Tensors(trace, np.flatnonzero(trace.rows_where(is_fed) & trace.columns["listed"]))
 
 
 def _print_feed(session: Session, args: Namespace) -> TensorPrint | History | TensorList:

@@ -107,7 +107,7 @@ def _arguments(parser: ArgumentParser) -> None:
 def _complete(session: Session, word: str) -> list[str]:
     if word.count("`") % 2:
         head = word[: word.rindex("`") + 1]
-        return [f"{head}{name}`" for name in session.trace.tensors.names() if name.isprintable()]
+        return [f"{head}{name}`" for name in session.trace.tensors.names()]
     return sorted(session.namespace())
 
 

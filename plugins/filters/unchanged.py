@@ -8,7 +8,7 @@ from xxhash import xxh3_128_digest
 from tensorstep.core.dtypes import holds_floats, holds_numbers
 from tensorstep.core.errors import NotRecordedError
 from tensorstep.core.filter import Filter
-from tensorstep.core.model import NON_FINITE, UNCHECKED, Array, Tensor
+from tensorstep.core.model import NON_FINITE, UNCHECKED, Array, Phase, Role, Tensor
 from tensorstep.core.statistics import widened
 from tensorstep.core.trace.trace import Trace, TraceTensor
 from tensorstep.plugins.filters.magnitudes import require_between
@@ -20,7 +20,7 @@ def unchanged(tolerance: float = 0.0) -> Filter:
     return Filter(
         "unchanged",
         comparison.passes,
-        "No element moved by more than the tolerance since the previous execution.",
+        "It is as it was last time, or it is a parameter that is never updated.",
         comparison.screen,
         configure=unchanged,
         needs_value=True,
@@ -31,13 +31,14 @@ class _Comparison:
     def __init__(self, tolerance: float) -> None:
         self._tolerance = tolerance
         self._previous: WeakKeyDictionary[Trace, Array] = WeakKeyDictionary()
+        self._frozen_rows: WeakKeyDictionary[Trace, Array] = WeakKeyDictionary()
         self._seen: dict[str, tuple[int, Array]] = {}  # by name: an execution, and what it held
 
     def passes(self, tensor: Tensor) -> bool:
         if not isinstance(tensor, TraceTensor):
             return self._passes_live(tensor)
         if not tensor.execution:
-            return False
+            return tensor.site.role is Role.VARIABLE and self._frozen(tensor.trace)[tensor.row]
         if (row := int(self._previous_rows(tensor.trace)[tensor.row])) < 0:
             raise NotRecordedError(f"the previous execution of {tensor.name} is not in the trace")
         return self._are_close(tensor.value(), TraceTensor(tensor.trace, row).value())
@@ -61,7 +62,22 @@ class _Comparison:
         exact &= (largest < 2**53) | trace.rows_formed(lambda form: holds_floats(form.dtype))
         uniform = exact & (low == high) & (kinds & (NON_FINITE | UNCHECKED) == 0)
         passed = (previous >= 0) & uniform & uniform[previous] & ~changed
+        passed |= self._frozen(trace)
         return passed, (columns["execution"] > 0) & ~passed & ((previous < 0) | ~changed)
+
+    def _frozen(self, trace: Trace) -> Array:
+        """True for each variable that later steps never wrote, so that it has one execution."""
+        if trace not in self._frozen_rows:
+            columns, previous = trace.columns, self._previous_rows(trace)
+            frozen = trace.rows_where(
+                lambda s: s.role is Role.VARIABLE and s.phase is not Phase.BACKWARD
+            )
+            frozen &= (columns["execution"] == 0) & (
+                columns["step"] < columns["step"].max(initial=0)
+            )
+            frozen[previous[previous >= 0]] = False
+            self._frozen_rows[trace] = frozen
+        return self._frozen_rows[trace]
 
     def _previous_rows(self, trace: Trace) -> Array:
         """For each row, that of its name's previous execution, or -1."""

@@ -148,6 +148,17 @@ def test_unchanged(bench):
     assert found(bench, "unchanged(0.01)") == ["same", "drifting", "constant", "text"]
 
 
+def test_a_parameter_that_is_never_updated_is_unchanged(bench):
+    variable = {"role": Role.VARIABLE}
+    bench.add("frozen", site=variable)
+    for step in range(2):
+        bench.add("trained", [float(step)], step=step, site=variable)
+    bench.add("new", step=1, site=variable)
+    assert found(bench, "unchanged") == ["frozen"]
+    unchanged = bench.registry.filters["unchanged"]
+    assert list(map(unchanged.passes, bench.trace.tensors)) == [True, False, False, False]
+
+
 def test_equal_statistics_do_not_prove_a_tensor_unchanged(bench):
     for step in range(2):
         bench.add("permuted", np.roll([1.0, 2.0], step), keep="stats")

@@ -121,7 +121,7 @@ def test_without_a_value(bench):
     bench.add("y", keep="checks")
     assert "--record values" in bench.error("pt x")
     assert bench.data("pt -s x")["summary"]["mean"] == 2
-    assert "neither" in bench.error("pt -s y")
+    assert "not kept" in bench.error("pt -s y")
 
 
 def test_a_large_tensor_is_cut_and_its_nans_are_located(bench):
