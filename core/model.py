@@ -68,6 +68,7 @@ class Site:
     inputs: tuple[str, ...] = ()
     control_inputs: tuple[str, ...] = ()
     attributes: Mapping[str, str] = field(default_factory=dict)
+    listed: bool = True  # false where its tensors are kept only for their edges
 
     @property
     def frame(self) -> Frame | None:

@@ -60,6 +60,7 @@ def _parser(registry: Registry) -> argparse.ArgumentParser:
         sub.allow_abbrev = False
         sub.set_defaults(subcommand=command)
         options: list[Any] = [o for o in added if name == "run" and isinstance(o, RunOption)]
+        sub.set_defaults(run_options=options)
         item: Subcommand | RunOption
         for item in [command, *options]:
             try:
@@ -118,6 +119,9 @@ def _size(text: str) -> int:
 def _run(registry: Registry, args: argparse.Namespace) -> int:
     from tensorstep.frontends.running import run_program
 
+    for option in args.run_options:
+        if option.check:
+            option.check(registry, args)
     return run_program(registry, args, choose_frontend(registry, args))
 
 

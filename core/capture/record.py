@@ -21,10 +21,11 @@ class LiveSite(Site):
     """A site, with what the run's watches want of it."""
 
     executions: list[int] = field(default_factory=lambda: [0])  # shared by all sites of a name
-    listed: bool = True  # whether --watch and --exclude let it be recorded
     watches: Sequence[Watch] = ()
     before: bool = False  # each of its ops must be announced before it runs
-    after: bool = False  # each of its ops must be reported, not only the suspicious ones
+    after: bool = False  # each of its ops must be reported, not only the suspicious ones,
+    watched: bool = False  # because a watch wants it
+    filed: bool = False  # or because it goes to the trace file
 
 
 @dataclass(slots=True, eq=False)

@@ -4,26 +4,26 @@ import shutil
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from tensorstep.core.capture.batches import statistics_of_rows
 from tensorstep.core.capture.record import Record
 from tensorstep.core.capture.settings import GIB, Settings
 from tensorstep.core.model import Array, Stats
 from tensorstep.core.source import Sources
-from tensorstep.core.statistics import statistics, statistics_of_runs
-from tensorstep.core.trace.columns import Columns, edge_columns, stats_columns
+from tensorstep.core.statistics import kinds_in, statistics
+from tensorstep.core.trace.columns import Columns
 from tensorstep.core.trace.framing import ALIGNMENT
 from tensorstep.core.trace.writer import TraceWriter
+from tensorstep.core.wording import format_size
 
-_SMALL = 1024  # elements; smaller arrays are summarised in batches, as calls cost more than work
-_BATCH = 1 << 16  # elements in one batch of small arrays
+_SMALL = 1 << 14  # bytes; smaller arrays are handled in batches, as calls cost more than work
+_BATCH = 64  # small arrays of one size
 _SLAB = 8 << 20  # bytes of values handed to the writing thread at once
 _SLABS = 4
-_UNKNOWN = Stats()
 
 
 class Recorder:
@@ -33,65 +33,84 @@ class Recorder:
         self.path = path.absolute()  # the program may change directory
         self.writer = TraceWriter(path, sources, program=settings.program, force=settings.force)
         self._gap = gap
-        self._batch = np.empty(_BATCH + _SMALL)
-        self._batched: list[Record] = []
-        self._starts = [0]
+        self._batches: dict[tuple[Any, int], tuple[list[Record], list[bytes]]] = {}
+        self._tables: list[tuple[Array, Array]] = []  # ids of records, and their statistics
         self._values = _ValueStream(self.writer) if settings.values else None
         self._budget = settings.disk_budget
         if self._budget is None:
             self._budget = min(10 * GIB, shutil.disk_usage(self.path.parent).free // 2)
-        self._room = self._budget if settings.values else -1
+        self._room = self._budget
 
-    def take(self, record: Record, array: Array) -> None:
-        """Summarise a value, and store it if values are wanted."""
-        size = array.size
-        small = 0 < size <= _SMALL and array.dtype.kind in "fiub" and array.itemsize <= 8
-        if small:
-            start = self._starts[-1]
-            self._batch[start : start + size] = array.ravel()
-            self._batched.append(record)
-            self._starts.append(start + size)
-            if start + size > _BATCH:
-                self._summarise_batch()
-        if self._room >= 0 and self._values and self._affords(record, array):
-            self._values.add(record, array, summarise=not small)
-        elif not small:
+    def take(self, record: Record, array: Array) -> int:
+        """Summarise a value, and store it if values are wanted. Returns its non-finite kinds."""
+        dtype = array.dtype
+        if 0 < array.nbytes <= _SMALL and dtype.kind in "fiub" and dtype.isnative:
+            key = dtype, array.size
+            batch = self._batches.get(key) or self._batches.setdefault(key, ([], []))
+            batch[0].append(record)
+            batch[1].append(array.tobytes())
+            if len(batch[0]) >= _BATCH:
+                self._take_batch(key)
+        elif self._values and not (dtype.hasobject or dtype.names) and self._affords(record, array):
+            record.position = self._values.add(array, summarise=record)
+        else:
             record.stats = statistics(array)
+            return record.stats.kinds
+        return kinds_in(array)
 
     def flush(self, records: Sequence[Record], first_step_row: int) -> None:
         """Write these records. When it returns, they and their values are in the file."""
-        self._summarise_batch()
+        for key in list(self._batches):
+            self._take_batch(key)
         if self._values:
             self._values.drain()
-        if records:
-            columns = record_columns(records, attrgetter("id"))
-            columns["site"] = self.writer.site_numbers(record.site for record in records)
-            columns["form"] = self.writer.form_numbers([record.form for record in records])  # type: ignore[misc]
+        if not records:
+            return
+        columns = record_columns(records) | self._statistics(records)
+        columns["inputs"] = [source.id for record in records for source in record.inputs]
+        columns["site"] = self.writer.site_numbers([record.site for record in records])
+        columns["form"] = self.writer.form_numbers([record.form for record in records])
+        if self._values:
             columns["value"] = [record.position for record in records]
-            self.writer.write_chunk(Columns.of(len(records), columns), first_step_row)
+        self.writer.write_chunk(Columns.of(len(records), columns), first_step_row)
 
     def close(self) -> None:
         if self._values:
             self._values.close()
         self.writer.close()
 
-    def _affords(self, record: Record, array: Array) -> bool:
-        if array.dtype.hasobject or array.dtype.names:
-            return False
-        self._room -= array.nbytes
-        if self._room < 0:
-            self._gap(
-                f"values reached the disk budget of {format_size(self._budget or 0)} in step "
-                f"{record.step}; only statistics are recorded from there (see --disk-budget)"
-            )
-        return self._room >= 0
+    def _take_batch(self, key: tuple[Any, int]) -> None:
+        records, contents = self._batches.pop(key)
+        rows = np.frombuffer(b"".join(contents), key[0]).reshape(len(records), -1)
+        self._tables.append((np.array([record.id for record in records]), statistics_of_rows(rows)))
+        if self._values and self._affords(records[0], rows):
+            start, size = self._values.add(rows), len(contents[0])
+            for number, record in enumerate(records):
+                record.position = start + number * size
 
-    def _summarise_batch(self) -> None:
-        if self._batched:
-            found = statistics_of_runs(self._batch[: self._starts[-1]], self._starts[:-1])
-            for record, stats in zip(self._batched, found, strict=True):
-                record.stats = stats
-            self._batched, self._starts = [], [0]
+    def _statistics(self, records: Sequence[Record]) -> dict[str, Array]:
+        first, count = records[0].id, len(records)
+        table = np.full((count, len(Stats._fields)), np.nan)
+        if large := [record for record in records if record.stats]:
+            found = np.array([record.stats for record in large], np.float64)
+            table[[record.id - first for record in large]] = found
+        if self._tables:
+            ids, found = map(np.concatenate, zip(*self._tables, strict=True))
+            now = ids < first + count
+            table[ids[now] - first] = found[now]
+            self._tables = [] if now.all() else [(ids[~now], found[~now])]
+        np.nan_to_num(table[:, :4], copy=False, nan=-1)
+        return dict(zip(Stats._fields, table.T, strict=True))
+
+    def _affords(self, record: Record, array: Array) -> bool:
+        if self._room >= 0:
+            self._room -= array.nbytes
+            if self._room < 0:
+                self._gap(
+                    f"values reached the disk budget of {format_size(self._budget or 0)} in step "
+                    f"{record.step}; only statistics are recorded from there (see --disk-budget)"
+                )
+        return self._room >= 0
 
 
 class _ValueStream:
@@ -108,24 +127,25 @@ class _ValueStream:
         self._position = 0  # of the slab's start in the stream
         self._unsummarised: list[tuple[Record, Array]] = []
 
-    def add(self, record: Record, array: Array, *, summarise: bool) -> None:
-        size = array.nbytes
+    def add(self, array: Array, summarise: Record | None = None) -> int:
+        """Returns the value's position in the stream."""
+        size, dtype = array.nbytes, array.dtype
+        dtype = dtype if dtype.isnative else dtype.newbyteorder("=")
         if size > _SLAB:  # too large to be worth a copy
             self.drain()
-            record.stats, record.position = statistics(array), self._position
-            plain = np.ascontiguousarray(array, array.dtype.newbyteorder("="))
-            self._writer.write_values(plain.reshape(-1).view(np.uint8))
+            flat = np.ascontiguousarray(array, dtype).reshape(-1).view(np.uint8)
+            self._write(flat, size, [(summarise, array)] if summarise else [])
             self._position += size
-            return
+            return self._position - size
         if self._used + size > _SLAB:
             self._hand_over()
-        dtype = array.dtype if array.dtype.isnative else array.dtype.newbyteorder("=")
         copy = np.ndarray(array.shape, dtype, self._slab, self._used)
         copy[...] = array
-        record.position = self._position + self._used
-        self._used += size + -size % ALIGNMENT
         if summarise:
-            self._unsummarised.append((record, copy))
+            self._unsummarised.append((summarise, copy))
+        position = self._position + self._used
+        self._used += size + -size % ALIGNMENT
+        return position
 
     def drain(self) -> None:
         while self._in_flight:
@@ -153,18 +173,14 @@ class _ValueStream:
         return slab
 
 
-def record_columns(records: Sequence[Record], row_of: Callable[[Record], int]) -> dict[str, Any]:
+def record_columns(records: Sequence[Record]) -> dict[str, Any]:
     """The columns that do not depend on where the records are stored."""
-    names = ("slot", "step", "execution", "time", "kinds")
-    columns: dict[str, Any] = {name: list(map(attrgetter(name), records)) for name in names}
-    columns["listed"] = [getattr(record.site, "listed", True) for record in records]
-    columns |= edge_columns([list(map(row_of, record.inputs)) for record in records])
-    return columns | stats_columns([record.stats or _UNKNOWN for record in records])
-
-
-def format_size(size: float) -> str:
-    for unit in ("B", "KiB", "MiB", "GiB"):
-        if size < 1024 or unit == "GiB":
-            break
-        size /= 1024
-    return f"{size:.4g} {unit}"
+    return {
+        "slot": [record.slot for record in records],
+        "step": [record.step for record in records],
+        "execution": [record.execution for record in records],
+        "time": [record.time for record in records],
+        "kinds": [record.kinds for record in records],
+        "listed": [record.site.listed for record in records],
+        "input_count": [len(record.inputs) for record in records],
+    }

@@ -23,11 +23,11 @@ from tensorstep.core.capture.window import BATCH, Window
 from tensorstep.core.document import Document
 from tensorstep.core.errors import TensorstepError, describe
 from tensorstep.core.extensions import Backend
-from tensorstep.core.model import Role
+from tensorstep.core.model import Array, Role
 from tensorstep.core.registry import Registry, notice
 from tensorstep.core.session import Session, on_terminal
 from tensorstep.core.source import Sources
-from tensorstep.core.statistics import statistics
+from tensorstep.core.statistics import kinds_in, statistics
 from tensorstep.core.verdict import HarmError, Outcome, Stop, Verdict
 
 if TYPE_CHECKING:
@@ -119,8 +119,9 @@ class Run:
         try:
             self.settings.keep_going = True  # there is nothing left to stop
             self.settle()
-            for name, tracer in self.tracers.items() if isinstance(error, Exception) else ():
-                self._guarded(f"the {name} backend", partial(tracer.crashed, error))
+            if isinstance(error, Exception):
+                for name, tracer in self.tracers.items():
+                    self._guarded(f"the {name} backend", partial(tracer.crashed, error))
         finally:
             self.detach()
         # What follows the last update is no step, unless the program was stopped in it.
@@ -164,16 +165,18 @@ class Run:
         self, site: LiveSite, slot: int, inputs: Sequence[Record], form: tuple[str, Any, str]
     ) -> Record:
         """A new tensor. Slot 0 begins a new execution of the site."""
-        executions = site.executions
+        executions, window = site.executions, self.window
         if not slot:
-            if len(self.window.open) >= BATCH and not self.deferred:
+            if len(window.open) >= BATCH and not self.deferred:
                 self._close_batch(spare=BATCH // 4)  # the latest may not be complete yet
             executions[0] += 1
             self.outcome.ops += 1
         time = perf_counter() - self._began
         record = Record(self.count, site, slot, self.step, executions[0] - 1, inputs, form, time)
         self.count += 1
-        self.window.open.append(record)
+        window.open.append(record)
+        if window.expired:
+            window.expired.popleft().inputs = ()  # or a parameter would keep its whole history
         return record
 
     def before(self, op: Op) -> None:
@@ -184,16 +187,22 @@ class Run:
             if watch.pause:
                 self.pause()
 
-    def after(self, op: Op) -> None:
+    def after(self, op: Op, *, stored: bool = False) -> None:
         """An op has run, and the `kinds` of its outputs are known."""
         self.settle()
-        for value in op.outputs:
-            if self.recorder and op.site.listed and (array := value.array()) is not None:
-                try:
-                    self.recorder.take(value.record, array)
-                except OSError as error:
-                    self._lose_file(error)
+        for value in op.outputs if op.site.filed and not stored else ():
+            if (array := value.array()) is not None:
+                self.store(value.record, array)
         self._deliver(op)
+
+    def store(self, record: Record, array: Array) -> int:
+        """File a value, and return its kinds. Where no one else looks, this saves an Op."""
+        try:
+            if self.recorder:
+                return self.recorder.take(record, array)
+        except OSError as error:
+            self._lose_file(error)
+        return kinds_in(array)
 
     def defer(self, tracer: Tracer, op: Op, probes: Sequence[Any]) -> None:
         """An op whose checks, one probe per output, are read later with `tracer.resolve`."""
@@ -338,8 +347,9 @@ class Run:
         # What an allocation holds is old memory, and not the program's.
         site.listed = site.role is not Role.ALLOCATE and self.settings.lists(site.tensor_name(0))
         site.before = any(watch.before or watch.pause for watch in site.watches)
-        filed = site.listed and self.settings.output is not None
-        site.after = filed or any(watch.wants_every_output for watch in site.watches)
+        site.filed = site.listed and self.settings.output is not None
+        site.watched = any(watch.wants_every_output for watch in site.watches)
+        site.after = site.filed or site.watched
 
     def _deliver(self, op: Op) -> None:
         suspicious = _is_suspicious(op)

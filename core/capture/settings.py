@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tensorstep.core.errors import TensorstepError
+from tensorstep.core.errors import compile_pattern
 
 if TYPE_CHECKING:
     from tensorstep.core.document import Document
@@ -47,10 +47,3 @@ class Settings:
         """Whether a tensor of this name is recorded."""
         wanted = not self.watch or re.match(self.watch, name)
         return bool(wanted) and not (self.exclude and re.match(self.exclude, name))
-
-
-def compile_pattern(pattern: str) -> re.Pattern[str]:
-    try:
-        return re.compile(pattern)
-    except re.error as error:
-        raise TensorstepError(f"bad regular expression {pattern!r}: {error}") from None

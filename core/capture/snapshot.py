@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from tensorstep.core.capture.record import Record
-from tensorstep.core.capture.recorder import format_size, record_columns
+from tensorstep.core.capture.recorder import record_columns
 from tensorstep.core.capture.run import Run
-from tensorstep.core.model import Array
-from tensorstep.core.trace.columns import Columns, Form
+from tensorstep.core.model import Array, Stats
+from tensorstep.core.trace.columns import Columns, Form, stats_columns
 from tensorstep.core.trace.reader import read_tstep
 from tensorstep.core.trace.trace import Trace
+from tensorstep.core.wording import format_size
 
 
 def snapshot(run: Run) -> Trace:
@@ -55,7 +56,8 @@ def _trace_of(records: Iterable[Record]) -> tuple[Trace, dict[int, int]]:
                 by_id[source.id] = source.detached(None)
     ordered = [by_id[number] for number in sorted(by_id)]
     rows = {record.id: row for row, record in enumerate(ordered)}
-    columns = record_columns(ordered, lambda record: rows[record.id])
+    columns = record_columns(ordered) | stats_columns([r.stats or Stats() for r in ordered])
+    columns["inputs"] = [rows[source.id] for record in ordered for source in record.inputs]
     sites: dict[Any, int] = {}
     forms: dict[Any, int] = {}
     columns["site"] = [sites.setdefault(record.site, len(sites)) for record in ordered]

@@ -25,7 +25,7 @@ class Tracer(ABC):
     def detach(self) -> None:
         """Leave the framework as it was found."""
 
-    def crashed(self, error: BaseException) -> None:
+    def crashed(self, error: BaseException) -> None:  # noqa: B027
         """The program ends with this error. A backend that could not catch it may report it now."""
 
     def resolve(self, probes: Sequence[Any]) -> Sequence[int]:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass
 
 from tensorstep.core.capture.record import Op, Record, Value
+from tensorstep.core.errors import compile_pattern
 from tensorstep.core.model import Site
 
 
@@ -72,7 +73,7 @@ class Watch:
 
     def __post_init__(self) -> None:
         if isinstance(self.tensors, str):
-            re.compile(self.tensors)
+            compile_pattern(self.tensors)
 
     def matches(self, site: Site) -> bool:
         if isinstance(self.tensors, str):

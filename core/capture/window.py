@@ -17,6 +17,9 @@ class Window:
 
     def __init__(self, memory_budget: int) -> None:
         self.open: list[Record] = []
+        # Let go one by one, as new records are made: while allocations and releases balance, the
+        # garbage collector never starts, and a full collection beside a framework takes 0.1 s.
+        self.expired: deque[Record] = deque()
         self.dropped = 0
         self.values_dropped = False
         self._closed: deque[list[Record]] = deque()
@@ -61,7 +64,6 @@ class Window:
     def _drop(self, batch: list[Record]) -> None:
         self._count -= len(batch)
         self.dropped += len(batch)
-        for record in batch:
-            record.inputs = ()  # or a parameter would keep its whole history alive
+        self.expired += batch
         while self._kept and self._kept[0].id <= batch[-1].id:
             self._release()

@@ -127,7 +127,7 @@ from .core.trace.graph import (
     Way as Way,
     node_named as node_named,
 )
-from .core.trace.names import Names as Names, Reference as Reference, distinct as distinct
+from .core.trace.names import distinct as distinct
 from .core.trace.opening import open_trace as open_trace
 from .core.trace.trace import Tensors as Tensors, Trace as Trace, TraceTensor as TraceTensor
 from .core.verdict import (

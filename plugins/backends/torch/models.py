@@ -1,9 +1,11 @@
 """Module paths, and the names of parameters, gradients and buffers."""
 
+import sys
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from types import FrameType
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -11,10 +13,11 @@ from torch.nn import Module
 
 from tensorstep.core.capture.record import LiveSite, Record
 from tensorstep.core.capture.run import Clock, Run
-from tensorstep.core.model import Frame, Phase
+from tensorstep.core.model import Phase
 from tensorstep.plugins.backends.torch import private
-from tensorstep.plugins.backends.torch.ops import Ops
-from tensorstep.plugins.backends.torch.values import TorchValue, dense
+from tensorstep.plugins.backends.torch.places import Context, Places
+from tensorstep.plugins.backends.torch.records import Records
+from tensorstep.plugins.backends.torch.values import TorchValue
 
 
 @dataclass(eq=False)
@@ -23,24 +26,24 @@ class Variable:
 
     path: str
     scope: str
-    owner: weakref.ref[Module] | None
+    owner: Callable[[], Any] | None  # a weak reference to its module, or to itself
     attribute: str
-    sites: dict[tuple[str, Phase, int], LiveSite] = field(default_factory=dict)
+    sites: dict[tuple[str, Context], LiveSite] = field(default_factory=dict)
     record: Record | None = None  # under which it was last named
 
 
 class Models:
     """The first model's modules go by their paths. Later models get their variable's name first."""
 
-    def __init__(self, run: Run, ops: Ops) -> None:
+    def __init__(self, run: Run, places: Places, records: Records) -> None:
         self.scopes: dict[int, str] = {}  # by the id of a living module
         self.parameters: list[Variable] = []
         self.buffers: list[Variable] = []
         self._run = run
-        self._ops = ops
+        self._places = places
+        self._records = records
         self._first_name: str | None = None
         self._by_id: dict[int, Variable] = {}
-        self._loose: dict[str, Variable] = {}
 
     def discover(self, module: Module, frame: FrameType | None) -> str | None:
         """The scope of a module that is called for the first time; None if it needs none."""
@@ -49,11 +52,11 @@ class Models:
         name, root = self._root_of(module, frame)
         prefix = self._prefix(name, root)
         self._forget_the_dead()
-        stack = self._ops.places.inner(frame, "", Phase.INPUT).stack
+        context = self._places.inner(frame, "", Phase.INPUT)
         for path, member in root.named_modules(prefix=prefix):
             if id(member) not in self.scopes:
                 parts = (part for part in path.split(".") if part != private.COMPILED_PREFIX)
-                self._adopt(member, ".".join(parts), stack)
+                self._adopt(member, ".".join(parts), context)
         return self.scopes[id(module)]
 
     def name(
@@ -61,69 +64,51 @@ class Models:
         variable: Variable,
         tensor: Tensor,
         op: str,
-        phase: Phase,
-        stack: tuple[Frame, ...],
+        context: Context,
         suffix: str = "",
         *,
         finite: bool = False,
     ) -> TorchValue | None:
         """Give a tensor its path, as a new execution of that name."""
-        if (plain := dense(tensor)) is None:
-            return None
-        key = (suffix, phase, id(stack))
-        if (site := variable.sites.get(key)) is None:
-            site = self._run.sites.variable(
-                variable.path + suffix, op, variable.scope, phase, stack
-            )
-            variable.sites[key] = site
-        older = self._ops.record_on(plain)
-        operands = [TorchValue(older, plain)] if older else []
-        if finite:
-            operands = [] if older and older.taint else operands
-        clean = finite or (older is not None and older.taint is None and not self._ops.deferring)
-        [record] = self._ops.report(
-            site, operands, [plain], in_place=True, kinds=0 if clean else None
-        )
-        if not suffix:
-            variable.record = record
-        return TorchValue(record, plain)
+        if (site := variable.sites.get((suffix, context))) is None:
+            where = (variable.scope, context.phase, context.stack)
+            site = self._run.sites.variable(variable.path + suffix, op, *where)
+            variable.sites[suffix, context] = site
+        value = self._records.rename(site, tensor, finite=finite)
+        if value and not suffix:
+            variable.record = value.record
+        return value
 
-    def variable_of(self, parameter: Tensor, fallback: str) -> Variable:
+    def variable_of(self, parameter: Tensor, number: int) -> Variable:
         variable = self._by_id.get(id(parameter))
         if variable is None or tensor_of(variable) is not parameter:
-            self._by_id = {id(tensor_of(known)): known for known in self.parameters}
-            variable = self._by_id.get(id(parameter))
-        return variable or self._loose.setdefault(fallback, Variable(fallback, "", None, ""))
+            self._forget_the_dead()
+            variable = self._by_id.get(id(parameter)) or self._adopt_loose(parameter, number)
+        return variable
 
-    def name_gradients(self, stack: tuple[Frame, ...], since: int) -> None:
+    def name_gradients(self, context: Context, since: int) -> None:
         """Name the gradients that a backward pass wrote, which began at record `since`."""
         for variable in self.parameters:
-            parameter = tensor_of(variable)
-            if parameter is not None and parameter.is_leaf and (grad := parameter.grad) is not None:
-                record = self._ops.record_on(plain) if (plain := dense(grad)) is not None else None
-                if record and record.id >= since:
-                    self.name(variable, grad, "gradient", Phase.BACKWARD, stack, ".grad")
+            value = self._records.known(gradient_of(tensor_of(variable)))
+            if value and value.record.id >= since:
+                self.name(variable, value.tensor, "gradient", context, ".grad")
 
-    def rewritten_buffers(self, stack: tuple[Frame, ...]) -> Iterator[TorchValue]:
-        for variable in self.buffers:
-            tensor = tensor_of(variable)
-            if tensor is not None and (plain := dense(tensor)) is not None:
-                record = self._ops.record_on(plain)
-                if record is not variable.record and plain.is_floating_point():
-                    value = self.name(variable, plain, "buffer", Phase.OPTIMIZER, stack)
-                    yield from [value] if value else []
+    def rewritten_buffers(self, context: Context) -> list[TorchValue]:
+        values = ((variable, self._records.known(tensor_of(variable))) for variable in self.buffers)
+        named = (
+            self.name(variable, value.tensor, "buffer", context)
+            for variable, value in values
+            if value and value.record is not variable.record
+        )
+        return [value for value in named if value]
 
     def current(self) -> Iterator[TorchValue]:
-        """Parameters, gradients and buffers that are still what their names say."""
+        """Parameters, gradients and buffers, under the record of their last write."""
         for variable in (*self.parameters, *self.buffers):
             tensor = tensor_of(variable)
-            grad = tensor.grad if tensor is not None and tensor.is_leaf else None
-            for candidate in (tensor, grad):
-                if candidate is not None and (plain := dense(candidate)) is not None:
-                    if record := self._ops.record_on(plain):
-                        yield TorchValue(record, plain)
+            yield from filter(None, map(self._records.known, (tensor, gradient_of(tensor))))
 
-    def _adopt(self, module: Module, scope: str, stack: tuple[Frame, ...]) -> None:
+    def _adopt(self, module: Module, scope: str, context: Context) -> None:
         self.scopes[id(module)] = scope
         weakref.finalize(module, self.scopes.pop, id(module), None).atexit = False
         kinds = (
@@ -138,7 +123,15 @@ class Models:
                 variables.append(variable := Variable(path, scope, weakref.ref(module), attribute))
                 self._by_id[id(tensor)] = variable
                 if not torch.nn.parameter.is_lazy(tensor):
-                    self.name(variable, tensor, op, Phase.INPUT, stack)
+                    self.name(variable, tensor, op, context)
+
+    def _adopt_loose(self, parameter: Tensor, number: int) -> Variable:
+        """A parameter of no module that has run goes by the name of its variable."""
+        variables = user_variables(self._run, sys._getframe())
+        name = next((name for name, item in variables if item is parameter), f"parameter_{number}")
+        variable = self._by_id[id(parameter)] = Variable(name, "", weakref.ref(parameter), "")
+        self.parameters.append(variable)
+        return variable
 
     def _forget_the_dead(self) -> None:
         self.parameters = [v for v in self.parameters if tensor_of(v) is not None]
@@ -171,8 +164,12 @@ class Models:
 
 
 def tensor_of(variable: Variable) -> Tensor | None:
-    owner = variable.owner and variable.owner()
-    return private.member(owner, variable.attribute) if owner is not None else None
+    owner = variable.owner() if variable.owner else None
+    return private.member(owner, variable.attribute) if isinstance(owner, Module) else owner
+
+
+def gradient_of(tensor: Tensor | None) -> Tensor | None:
+    return tensor.grad if tensor is not None and tensor.is_leaf else None
 
 
 def user_variables(run: Run, frame: FrameType | None) -> Iterator[tuple[str, object]]:

@@ -56,7 +56,11 @@ class Places:
             if (site := context.known.get(key)) is None:  # type: ignore[assignment]
                 site = context.known[key] = self.named(plan.name, plan.role, frame)
         if (number := private.next_node_number()) > self._next_node:
-            self._claim(number, site)
+            if number == self._next_node + 1:
+                self._forward[self._next_node % _NODES] = self._last_site = site
+                self._next_node = number
+            else:
+                self._claim(number, site)
         return site
 
     def entry(self, frame: FrameType | None) -> LiveSite:
@@ -111,7 +115,7 @@ class Places:
         native = frame is None or frame.f_back is self.stop
         self._ordinal = self._ordinal + 1 if native and forward and number == self._node else 0
         self._node = number
-        key: Hashable = (plan, forward or type(node), self._ordinal)
+        key: Any = (plan, forward or type(node), self._ordinal)
         if not native:
             key = stack_key(frame, self.stop, key)
         if (site := self.context.known.get(key)) is None:

@@ -70,7 +70,7 @@ class Plan:
     each: bool  # a foreach op: one op for each index of its lists
     reads_out: bool  # it gives the value to Python
     fragile: bool  # in place, and worth a copy of what it overwrites
-    simple: bool  # none of the above
+    routine: bool  # with finite operands, nothing about it needs care before it runs
 
     def operands(self, args: Sequence[Any]) -> Iterator[Any]:
         """The tensors and numbers that the op reads."""
@@ -84,7 +84,7 @@ class Plan:
                 yield from (item for item in arg if isinstance(item, Tensor))
 
     def written(self, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Tensor]:
-        found = []
+        found: list[Any] = []
         for key in self.writes:
             arg = (
                 kwargs.get(key) if isinstance(key, str) else args[key] if key < len(args) else None
@@ -124,10 +124,11 @@ def plan_for(op: Any) -> Plan:
         if re.search("Tensor|number", a.type) and a.name not in _SETTINGS
     )
     reads_out, fragile = raw in _READS_OUT, bool(writes) and stem in _FRAGILE
-    simple = not (writes or each or reads_out or role in (Role.ALLOCATE, Role.ENTER))
+    special = each or fragile or role in (Role.ALLOCATE, Role.ENTER) or namespace != "aten"
+    routine = not special and writes in ([], [0])
     call = private.kernel(op)
     return Plan(
-        op, call, name, role, passive, first, numbers, writes, each, reads_out, fragile, simple
+        op, call, name, role, passive, first, numbers, writes, each, reads_out, fragile, routine
     )
 
 

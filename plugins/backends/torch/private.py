@@ -1,7 +1,6 @@
 """Every private interface of PyTorch that the backend uses."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
@@ -13,7 +12,7 @@ COMPILED_PREFIX = "_orig_mod"  # the attribute under which a compiled module kee
 BACKWARD_ENTRY = (torch.autograd, "_engine_run_backward")
 
 current_node: Callable[[], Any] = torch._C._current_autograd_node
-next_node_number: Callable[[], int] = torch._C._autograd._get_sequence_nr  # type: ignore[attr-defined]
+next_node_number: Callable[[], int] = torch._C._autograd._get_sequence_nr
 other_modes: Callable[[], int] = torch._C._len_torch_dispatch_stack
 
 
@@ -34,7 +33,7 @@ def dispatches_itself(kind: type[torch.Tensor]) -> bool:
 
 
 def is_view(tensor: torch.Tensor) -> bool:
-    return tensor._is_view()  # type: ignore[no-any-return, no-untyped-call, unused-ignore]
+    return tensor._is_view()
 
 
 def sparse_values(tensor: torch.Tensor) -> torch.Tensor:
@@ -44,8 +43,12 @@ def sparse_values(tensor: torch.Tensor) -> torch.Tensor:
 
 def member(module: torch.nn.Module, name: str) -> torch.Tensor | None:
     """A parameter or buffer, ten times as quickly as getattr finds it."""
-    members: Any = module._parameters if name in module._parameters else module._buffers
-    return members[name] if name in members else None  # type: ignore[no-any-return]  # noqa: SIM401
+    members = module._parameters if name in module._parameters else module._buffers
+    return members[name] if name in members else None  # noqa: SIM401 (TorchScript has no get)
+
+
+def norms(tensors: list[torch.Tensor]) -> list[torch.Tensor]:
+    return list(torch._foreach_norm(tensors))
 
 
 def call_module(module: Any) -> Callable[..., Any]:
@@ -74,53 +77,36 @@ def is_composite(op: Any) -> bool:
     return op.has_kernel_for_dispatch_key(torch._C.DispatchKey.CompositeImplicitAutograd)  # type: ignore[no-any-return]
 
 
-@contextmanager
-def native_dispatch() -> Iterator[None]:
-    """Run an op from inside a mode as it runs outside: the mode hides lazy conjugation from it."""
-    keys = torch._C.DispatchKey
-    lazy = (keys.Conjugate, keys.Negative, keys.ZeroTensor)
-    excluded = torch._C._dispatch_tls_local_exclude_set()
-    for key in lazy:
-        excluded = excluded.remove(key)
-    with torch._C._ForceDispatchKeyGuard(torch._C._dispatch_tls_local_include_set(), excluded):
-        yield
+class Mode(_python_dispatch.TorchDispatchMode):  # type: ignore[no-untyped-call]
+    """A dispatch mode that can be switched on and off out of order."""
 
+    supports_higher_order_operators = True
 
-class Interception:
-    """A dispatch mode that calls `handler(mode, op, types, args, kwargs)`."""
-
-    def __init__(self, handler: Callable[..., Any]) -> None:
-        class Mode(_python_dispatch.TorchDispatchMode):
-            supports_higher_order_operators = True
-
-            @classmethod
-            def _should_skip_dynamo(cls) -> bool:
-                return False  # no wrapper around the handler: nothing is compiled meanwhile
-
-            # PyTorch insists on a method of the mode itself.
-            __torch_dispatch__ = handler
-
-        self._mode = Mode()  # type: ignore[no-untyped-call]
+    def __init__(self) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
         self.active = False
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # no wrapper around the handler: nothing is compiled meanwhile
 
     def resume(self) -> None:
         if not self.active:
             self.active = True
-            torch._C._push_on_torch_dispatch_stack(self._mode)
+            torch._C._push_on_torch_dispatch_stack(self)
 
     def suspend(self) -> None:
         """Take the mode off this thread's stack, wherever in it the mode stands."""
         if self.active:
             self.active = False
             stack = _python_dispatch._get_current_dispatch_mode_stack()
-            if self._mode in stack:
-                above = stack[stack.index(self._mode) :]
-                for _ in above:
-                    _python_dispatch._pop_mode()  # type: ignore[no-untyped-call]
-                for mode in above[1:]:
-                    _python_dispatch._push_mode(mode)
+            above = stack[stack.index(self) :] if self in stack else []
+            for _ in above:
+                _python_dispatch._pop_mode()
+            for mode in above[1:]:
+                _python_dispatch._push_mode(mode)
 
 
 def unwatched() -> Any:
     """A context in which our own ops reach no mode and no tensor subclass."""
-    return torch._C._DisableTorchDispatch()  # type: ignore[attr-defined, unused-ignore]
+    return torch._C._DisableTorchDispatch()

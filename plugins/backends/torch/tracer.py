@@ -22,19 +22,22 @@ from tensorstep.core.model import Phase
 from tensorstep.plugins.backends.torch import private
 from tensorstep.plugins.backends.torch.models import Models
 from tensorstep.plugins.backends.torch.ops import Ops
+from tensorstep.plugins.backends.torch.places import Places
+from tensorstep.plugins.backends.torch.records import Records
 from tensorstep.plugins.backends.torch.updates import Updates
-from tensorstep.plugins.backends.torch.values import TorchValue, dense, read_probes
+from tensorstep.plugins.backends.torch.values import read_probes
 
 
 class TorchTracer(Tracer):
     def __init__(self, run: Run) -> None:
         self._run = run
-        self._ops = ops = Ops(run, self)
-        self._mode = private.Interception(lambda mode, *call: ops.dispatch(*call))
-        self._models = Models(run, ops)
-        self._updates = Updates(run, ops, self._models, self._mode)
+        self._places = places = Places(run)
+        self._records = records = Records(run, self, places)
+        self._mode = Ops(run, places, records)
+        self._models = Models(run, places, records)
+        self._updates = Updates(run, places, records, self._models, self._mode)
+        self._mode.spoilt_in_place = self._updates.spoilt_in_place
         self._first_model: str | None = None
-        ops.spoilt_in_place = self._updates.spoilt_in_place
         with ExitStack() as undo:
             self._undo = undo
             self._patch(torch.nn.Module, "__call__", self._module_call)
@@ -49,17 +52,14 @@ class TorchTracer(Tracer):
 
     def detach(self) -> None:
         self._undo.close()
-        self._ops.places.stop = None
+        self._places.stop = None
 
     def resolve(self, probes: Sequence[Any]) -> Sequence[int]:
         with private.unwatched():
             return read_probes(probes)
 
     def value_of(self, candidate: object) -> Value | None:
-        if isinstance(candidate, Tensor) and (plain := dense(candidate)) is not None:
-            record = self._ops.record_on(plain)
-            return TorchValue(record, plain) if record else None
-        return None
+        return self._records.known(candidate) if isinstance(candidate, Tensor) else None
 
     def variables(self) -> Iterable[Value]:
         return self._models.current()
@@ -91,7 +91,7 @@ class TorchTracer(Tracer):
             run.busy = Run.current is not run
 
     def _module_call(self, original: Any) -> Any:
-        places, scopes = self._ops.places, self._models.scopes
+        places, scopes = self._places, self._models.scopes
 
         def call(module: Any, /, *args: Any, **kwargs: Any) -> Any:
             if not self._watching():
@@ -112,7 +112,7 @@ class TorchTracer(Tracer):
         return call
 
     def _model_called(self, module: Any, frame: Any) -> str | None:
-        run, places = self._run, self._ops.places
+        run, places = self._run, self._places
         self._updates.recover(frame)
         scope = self._models.scopes.get(id(module))
         if scope is None and not torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call]
@@ -128,7 +128,7 @@ class TorchTracer(Tracer):
         return scope
 
     def _backward(self, original: Any) -> Any:
-        run, places = self._run, self._ops.places
+        run, places = self._run, self._places
 
         def backward(roots: Any, *args: Any, **kwargs: Any) -> Any:
             if not self._watching():
@@ -146,7 +146,7 @@ class TorchTracer(Tracer):
                 places.context, places.stop = outside
                 del frame, outside
             if outermost:
-                self._safely("gradients", self._models.name_gradients, context.stack, since)
+                self._safely("gradients", self._models.name_gradients, context, since)
             return result
 
         return backward

@@ -1,5 +1,6 @@
 """Optimizer steps: where a non-finite value does certain harm, and where a step ends."""
 
+import inspect
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -7,6 +8,7 @@ from types import FrameType
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
@@ -16,9 +18,9 @@ from tensorstep.core.model import NON_FINITE, Phase, Role
 from tensorstep.core.statistics import elements_of
 from tensorstep.plugins.backends.torch import private
 from tensorstep.plugins.backends.torch.models import Models, Variable, tensor_of, user_variables
-from tensorstep.plugins.backends.torch.ops import Ops
-from tensorstep.plugins.backends.torch.places import Context
-from tensorstep.plugins.backends.torch.values import TorchValue, dense, kinds_of, probe, read_probes
+from tensorstep.plugins.backends.torch.places import Context, Places
+from tensorstep.plugins.backends.torch.records import Records
+from tensorstep.plugins.backends.torch.values import TorchValue, all_finite, dense
 
 # A non-finite value in these reaches the parameter in the same step, so they need no check.
 _SHOWS_IN_PARAMETER = ("step", "exp_avg", "momentum_buffer")
@@ -34,48 +36,42 @@ class _Step:
 
 
 class Updates:
-    def __init__(self, run: Run, ops: Ops, models: Models, mode: private.Interception) -> None:
+    def __init__(
+        self, run: Run, places: Places, records: Records, models: Models, mode: private.Mode
+    ) -> None:
         self.count = 0
         self.backward_ran = False
         self._run = run
-        self._ops = ops
+        self._places = places
+        self._records = records
         self._models = models
         self._mode = mode
         self._step: _Step | None = None
 
     def before(self, optimizer: Optimizer, args: Any, kwargs: Any, frame: FrameType) -> Any:
         """The optimizer's step begins. Returns its new arguments, if they change."""
-        run, places = self._run, self._ops.places
+        run, places = self._run, self._places
         self.recover(frame)
         if self._step:
             return None  # one optimizer wraps another
         run.use_clock(Clock.OPTIMIZER)
         closure = kwargs.get("closure", args[1] if len(args) > 1 else None)
-        stock = type(optimizer).__module__.startswith("torch.optim.")
         parameters = _updated_by(optimizer)
-        if stock and not closure and not _overflowed(optimizer):
+        stock = type(optimizer).__module__.startswith("torch.optim.")
+        if stock and not closure and not _overflowed(optimizer):  # others may yet skip the update
             run.tell("updating", self._gradients(parameters))
+        traced = run.traces_optimizers or (not stock and self._is_users(optimizer))
         context = places.inner(frame, "", Phase.OPTIMIZER)
-        own_code = run.sources.is_users(
-            getattr(sys.modules.get(type(optimizer).__module__), "__file__", "<stdin>")
-        )
-        step = _Step(
-            frame, (places.context, places.stop), context, run.traces_optimizers or own_code
-        )
+        self._step = step = _Step(frame, (places.context, places.stop), context, traced)
         for parameter in parameters:
-            value = self._known(parameter)
-            if value and value.record.taint is not None:
+            if (value := self._records.known(parameter)) and value.record.taint is not None:
                 step.spoilt_before[id(parameter)] = Preserved(value, copy=True)
-        self._step = step
         self._enter(step)
         if not callable(closure):
             return None
-        watched = self._watched(closure, step)
-        return (
-            ((args[0], watched, *args[2:]), kwargs)
-            if len(args) > 1
-            else (args, kwargs | {"closure": watched})
-        )
+        if len(args) > 1:
+            return (args[0], self._watched(closure, step), *args[2:]), kwargs
+        return args, kwargs | {"closure": self._watched(closure, step)}
 
     def after(self, optimizer: Optimizer, frame: FrameType) -> None:
         step = self._step
@@ -87,7 +83,8 @@ class Updates:
             if _overflowed(optimizer):
                 self._run.tell("skipped")
             else:
-                self._check(optimizer, step)
+                with torch.no_grad():
+                    self._check(optimizer, step)
         finally:
             self._leave(step)
             self._step = None
@@ -110,44 +107,42 @@ class Updates:
 
     def spoilt_in_place(self, value: TorchValue) -> None:
         """A program that updates its parameters itself does so by writing into them."""
+        inputs = value.record.inputs
         if self._step or not self.backward_ran or value.site.phase is not Phase.FORWARD:
             return
-        tensor, stack = value.tensor, value.site.stack
-        if not value.record.inputs or any(r.kinds for r in value.record.inputs[:1]):
+        if not inputs or (inputs[0].kinds and value.op != "copy_") or value.site.role is Role.MOVE:
             return  # it is filled on purpose, or was non-finite before
-        variable = self._parameter_over(tensor)
-        if variable and (
-            named := self._models.name(variable, tensor, "parameter", Phase.OPTIMIZER, stack)
-        ):
-            self._run.tell("updated", [named], value.record.inputs)
+        if variable := self._parameter_over(value.tensor):
+            context = Context("", Phase.OPTIMIZER, value.site.stack)
+            if named := self._models.name(variable, value.tensor, "parameter", context):
+                self._run.tell("updated", [named], inputs)
 
     def _parameter_over(self, tensor: Tensor) -> Variable | None:
-        storage = tensor.untyped_storage()
+        def is_it(candidate: object) -> bool:
+            if not isinstance(candidate, Tensor) or dense(candidate) is not candidate:
+                return False
+            trained = candidate.is_leaf and candidate.requires_grad
+            return trained and candidate.untyped_storage() is tensor.untyped_storage()
+
         for variable in self._models.parameters:
-            parameter = tensor_of(variable)
-            if (
-                parameter is not None
-                and dense(parameter) is parameter
-                and parameter.untyped_storage() is storage
-            ):
-                return variable if parameter.grad is not None else None
+            if is_it(tensor_of(variable)):
+                return variable
         for name, candidate in user_variables(self._run, sys._getframe()):
-            if (
-                isinstance(candidate, Tensor)
-                and dense(candidate) is candidate
-                and candidate.is_leaf
-            ):
-                if candidate.requires_grad and candidate.untyped_storage() is storage:
-                    return self._models.variable_of(candidate, name)
+            if is_it(candidate):
+                return Variable(name, "", None, "")
         return None
 
+    def _is_users(self, optimizer: Optimizer) -> bool:
+        code = getattr(inspect.unwrap(type(optimizer).step), "__code__", None)
+        return code is not None and self._run.sources.is_users(code.co_filename)
+
     def _enter(self, step: _Step) -> None:
-        self._ops.places.context, self._ops.places.stop = step.context, step.frame
+        self._places.context, self._places.stop = step.context, step.frame
         if not step.traced:
             self._mode.suspend()
 
     def _leave(self, step: _Step) -> None:
-        self._ops.places.context, self._ops.places.stop = step.outside
+        self._places.context, self._places.stop = step.outside
         if Run.current is self._run:
             self._mode.resume()
 
@@ -162,96 +157,60 @@ class Updates:
         return watched
 
     def _check(self, optimizer: Optimizer, step: _Step) -> None:
-        models, stack = self._models, step.context.stack
-        parameters = _updated_by(optimizer)
-        states = [_state_of(optimizer, parameter) for parameter in parameters]
-        tensors = [
-            t for p, state in zip(parameters, states, strict=True) for t in (p, *state.values())
+        models, parameters = self._models, _updated_by(optimizer)
+        groups = [
+            [parameter, *_state(optimizer, parameter, _SHOWS_IN_PARAMETER).values()]
+            for parameter in parameters
         ]
-        spoilt = iter(self._kinds(tensors))
+        healthy = all_finite([tensor for group in groups for tensor in group])
         variables: list[Value] = []
-        for number, (parameter, state) in enumerate(zip(parameters, states, strict=True)):
-            variable = models.variable_of(parameter, f"parameter_{number}")
-            own, *others = (next(spoilt) for _ in range(len(state) + 1))
-            if own or any(others):
-                variables += self._spoilt(optimizer, step, variable, parameter, bool(own))
+        for number, (parameter, group) in enumerate(zip(parameters, groups, strict=True)):
+            variable = models.variable_of(parameter, number)
+            if healthy or all_finite(group):
+                models.name(variable, parameter, "parameter", step.context, finite=True)
             else:
-                models.name(variable, parameter, "parameter", Phase.OPTIMIZER, stack, finite=True)
-        variables += models.rewritten_buffers(stack)
-        self._run.tell("updated", variables, self._gradients(parameters) if variables else ())
-
-    def _kinds(self, tensors: list[Tensor]) -> list[int]:
-        plain = [dense(tensor) for tensor in tensors]
-        if self._ops.deferring:
-            return read_probes([None if t is None else probe(t.detach()) for t in plain])
-        return [0 if tensor is None else kinds_of(tensor.detach()) for tensor in plain]
+                variables += self._spoilt(optimizer, step, variable, parameter)
+        variables += models.rewritten_buffers(step.context)
+        self._run.tell("updated", variables, () if healthy else self._gradients(parameters))
 
     def _spoilt(
-        self, optimizer: Optimizer, step: _Step, variable: Variable, parameter: Tensor, own: bool
+        self, optimizer: Optimizer, step: _Step, variable: Variable, parameter: Tensor
     ) -> list[Value]:
         """Name a parameter and its state. A step that was not traced counts as one op."""
-        models, ops, stack = self._models, self._ops, step.context.stack
-        op = f"{type(optimizer).__name__}.step"
+        op, context = f"{type(optimizer).__name__}.step", step.context
         before = step.spoilt_before.get(id(parameter))
-        gradient = self._known(parameter.grad)
-        operands: list[Value] = [gradient] if gradient else []
+        sources = [value for value in (self._records.known(parameter.grad), before) if value]
         named: list[Value] = []
-        members = [
-            (f".{key}", t) for key, t in optimizer.state[parameter].items() if _is_state(key, t)
-        ]
-        for suffix, tensor in (*members, ("", parameter)):
-            if not step.traced and kinds_of(tensor.detach()):
-                site = self._run.sites.op(
-                    op, Role.MAP, stack, suffix, variable.scope, Phase.OPTIMIZER
-                )
-                ops.report(
-                    site,
-                    [*operands, *([before] if before else [])],
-                    [tensor.detach()],
-                    in_place=True,
-                )
+        members = {f".{key}": t for key, t in _state(optimizer, parameter, ("step",)).items()}
+        for suffix, tensor in (members | {"": parameter}).items():
+            if not step.traced and not all_finite([tensor]):
+                where = (context.stack, suffix, variable.scope, Phase.OPTIMIZER)
+                site = self._run.sites.op(op, Role.MAP, *where)
+                self._records.report(site, sources + named, [tensor], in_place=True)
             kind = "optimizer_state" if suffix else "parameter"
-            if value := models.name(
-                variable, tensor.detach(), kind, Phase.OPTIMIZER, stack, suffix
-            ):
-                operands.append(value)
+            if value := self._models.name(variable, tensor, kind, context, suffix):
                 named.append(value)
         self._run.settle()
-        if (
-            own
-            and before
-            and _count(named[-1]) <= _count(before)
-            and named[-1].kinds == before.kinds
-        ):
+        if before and named[-1].kinds == before.kinds and _count(named[-1]) <= _count(before):
             named.pop()  # it held these on purpose, as a CRF holds its forbidden transitions
         return named[::-1]
 
     def _gradients(self, parameters: list[Tensor]) -> list[Record]:
-        return [value.record for p in parameters if (value := self._known(p.grad))]
-
-    def _known(self, tensor: Tensor | None) -> TorchValue | None:
-        plain = None if tensor is None else dense(tensor)
-        record = None if plain is None else self._ops.record_on(plain)
-        return TorchValue(record, plain) if record and plain is not None else None
+        return [value.record for p in parameters if (value := self._records.known(p.grad))]
 
 
 def _updated_by(optimizer: Optimizer) -> list[Tensor]:
     return [p for group in optimizer.param_groups for p in group["params"] if p.grad is not None]
 
 
-def _is_state(key: object, value: object) -> bool:
-    return key != "step" and isinstance(value, Tensor) and value.is_floating_point()
-
-
-def _state_of(optimizer: Optimizer, parameter: Tensor) -> dict[str, Tensor]:
+def _state(optimizer: Optimizer, parameter: Tensor, but: tuple[str, ...]) -> dict[str, Tensor]:
     state = optimizer.state.get(parameter, {})
-    return {k: t for k, t in state.items() if k not in _SHOWS_IN_PARAMETER and _is_state(k, t)}
+    return {key: item for key, item in state.items() if key not in but and isinstance(item, Tensor)}
 
 
 def _overflowed(optimizer: Optimizer) -> bool:
     """A GradScaler lets a fused optimizer skip the update itself."""
-    with private.unwatched():
-        return bool(getattr(optimizer, "found_inf", False))
+    return bool(getattr(optimizer, "found_inf", False))
 
 
 def _count(value: Value) -> int:

@@ -3,6 +3,7 @@
 import ctypes
 import math
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ DTYPE_NAMES = {
     for dtype in vars(torch).values()
     if isinstance(dtype, torch.dtype)
 }
+_PLAIN = (Tensor, torch.nn.Parameter)
 SUMMABLE = frozenset([torch.float16, torch.bfloat16, torch.float32, torch.float64])
 # Tensor.numpy() would make the storage non-resizable for good, and refuses bfloat16.
 _Memory = ctypes.c_char * (1 << 48)
@@ -28,29 +30,23 @@ _Memory = ctypes.c_char * (1 << 48)
 
 def dense(tensor: Tensor) -> Tensor | None:
     """The plain tensor that holds this one's elements, if it has any that can be read."""
-    if private.dispatches_itself(type(tensor)) or tensor.is_meta:
+    if (type(tensor) not in _PLAIN and private.dispatches_itself(type(tensor))) or tensor.is_meta:
         return None
     if tensor.layout is torch.strided and not tensor.is_nested:
-        return tensor if _has_storage(tensor) else None
+        try:
+            tensor.untyped_storage()
+        except RuntimeError:  # the wrappers of torch.func
+            return None
+        return tensor
     if tensor.is_mkldnn:
         return None
     with private.unwatched():
         return private.sparse_values(tensor) if tensor.is_sparse else tensor.detach().values()
 
 
-def _has_storage(tensor: Tensor) -> bool:
-    try:
-        tensor.untyped_storage()
-    except RuntimeError:  # the wrappers of torch.func
-        return False
-    return True
-
-
 def array_of(tensor: Tensor) -> Array | None:
     """The elements, without a copy where they are in the CPU's memory."""
-    try:
-        dtype = dtype_named(DTYPE_NAMES[tensor.dtype])
-    except NotRecordedError:
+    if (dtype := _numpy_dtype(tensor.dtype)) is None:
         return None
     if not tensor.is_cpu:
         with private.unwatched():
@@ -66,6 +62,14 @@ def array_of(tensor: Tensor) -> Array | None:
     return -array if tensor.is_neg() else array
 
 
+@cache
+def _numpy_dtype(dtype: torch.dtype) -> np.dtype[Any] | None:
+    try:
+        return dtype_named(DTYPE_NAMES[dtype])
+    except NotRecordedError:
+        return None
+
+
 def kinds_of(tensor: Tensor) -> int:
     dtype = tensor.dtype
     if dtype in SUMMABLE:
@@ -76,6 +80,14 @@ def kinds_of(tensor: Tensor) -> int:
         return 0
     array = array_of(tensor)
     return 0 if array is None else kinds_in(array)
+
+
+def all_finite(tensors: Sequence[Tensor]) -> bool:
+    """One read of the device for all of them, unless one is suspect."""
+    plain = [t for t in map(dense, tensors) if t is not None]
+    alike = len({(t.dtype, t.device) for t in plain}) == 1 and plain[0].dtype in SUMMABLE
+    proved = alike and torch.stack(private.norms(plain)).isfinite().all()
+    return bool(proved) or not any(map(kinds_of, plain))
 
 
 def probe(tensor: Tensor) -> Tensor | None:

@@ -1,0 +1,67 @@
+"""Slowdown of a PyTorch training step, beside detect_anomaly: python benchmarks/torch_overhead.py"""
+
+import argparse
+import contextlib
+import io
+import statistics
+import tempfile
+import time
+import warnings
+from pathlib import Path
+
+import torch
+from models import MODELS, training_step
+
+import tensorstep as ts
+
+TARGETS = {
+    "watch": {"mlp": 3.3, "gpt": 1.12, "conv": 1.16},
+    "stats": {"mlp": 8, "gpt": 1.3, "conv": 1.4},
+    "values": {"mlp": 9, "gpt": 1.7, "conv": 1.6},
+}
+STEPS = {"mlp": 60, "gpt": 4, "conv": 8}
+
+
+def seconds_per_step(step, context, steps):
+    """The mean, so that work which is done only now and then counts too."""
+    with contextlib.redirect_stderr(io.StringIO()), context:
+        step()  # the first step names every site
+        step()
+        start = time.perf_counter()
+        for _ in range(steps):
+            step()
+        return (time.perf_counter() - start) / steps
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("models", nargs="*", default=list(MODELS))
+    parser.add_argument("--rounds", type=int, default=7)
+    args = parser.parse_args()
+    torch.set_num_threads(1)
+    warnings.simplefilter("ignore")
+    with tempfile.TemporaryDirectory() as folder:
+        trace = Path(folder, "benchmark.tstep")
+        modes = {
+            "plain": contextlib.nullcontext,
+            "detect_anomaly": torch.autograd.detect_anomaly,
+            "watch": ts.watch,
+            "stats": lambda: ts.record(trace),
+            "values": lambda: ts.record(trace, values=True),
+        }
+        for name in args.models:
+            step, times = training_step(name), {mode: [] for mode in modes}
+            for _ in range(args.rounds):  # interleaved, so that drift hits all modes alike
+                for mode, context in modes.items():
+                    times[mode].append(seconds_per_step(step, context(), STEPS[name]))
+                    trace.unlink(missing_ok=True)
+            plain = statistics.median(times.pop("plain"))
+            print(f"{name}: plain {plain * 1000:.1f} ms")
+            for mode, seconds in times.items():
+                ratio, target = statistics.median(seconds) / plain, TARGETS.get(mode, {}).get(name)
+                verdict = f"target {target}: {'met' if ratio <= target else 'MISSED'}" if target else ""
+                print(f"  {mode:15}{ratio:6.2f}x  {verdict}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,117 @@
+"""Which record each tensor has, and the making of new ones."""
+
+import math
+from collections.abc import Callable, Sequence
+from itertools import count
+from types import FrameType
+
+from torch import Tensor
+
+from tensorstep.core.capture.record import LiveSite, Op, Record, Value
+from tensorstep.core.capture.run import Run
+from tensorstep.core.capture.tracer import Tracer
+from tensorstep.core.model import Array
+from tensorstep.plugins.backends.torch.places import Places
+from tensorstep.plugins.backends.torch.values import (
+    DTYPE_NAMES,
+    SUMMABLE,
+    TorchValue,
+    array_of,
+    dense,
+    kinds_of,
+    probe,
+)
+
+Route = Callable[[Sequence[Array]], Array | None]
+
+_RUNS = count()
+
+
+class Records:
+    """A tensor's record hangs on its storage, which is stable and shared by its views."""
+
+    def __init__(self, run: Run, tracer: Tracer, places: Places) -> None:
+        self.key = f"tensorstep_{next(_RUNS)}"
+        self.deferring = run.settings.defer_checks
+        self._run = run
+        self._tracer = tracer
+        self._places = places
+
+    def known(self, tensor: Tensor | None) -> TorchValue | None:
+        if tensor is None or (plain := dense(tensor)) is None:
+            return None
+        record = plain.untyped_storage().__dict__.get(self.key)
+        return TorchValue(record, plain) if record else None
+
+    def value(self, tensor: Tensor, frame: FrameType | None) -> TorchValue | None:
+        """A tensor that was made out of sight enters the run here."""
+        if (value := self.known(tensor)) or (plain := dense(tensor)) is None:
+            return value
+        vars(plain.untyped_storage()).clear()  # of an earlier run's record
+        return self.report(self._places.entry(frame), (), [plain], in_place=True)[0]
+
+    def add(
+        self, site: LiveSite, slot: int, inputs: Sequence[Record], tensor: Tensor, kinds: int | None
+    ) -> Record:
+        """Record a tensor, and check it unless its `kinds` are given."""
+        dtype = tensor.dtype
+        device = "cpu" if tensor.is_cpu else str(tensor.device)
+        record = self._run.record(site, slot, inputs, (DTYPE_NAMES[dtype], tensor.shape, device))
+        if not tensor.is_contiguous() or tensor.storage_offset():
+            record.layout = tensor.stride(), tensor.storage_offset()
+        tensor.untyped_storage().__dict__[self.key] = record
+        if site.filed and (array := array_of(tensor)) is not None:
+            record.kinds = self._run.store(record, array)
+        elif kinds is not None:
+            record.kinds = kinds
+        elif dtype not in SUMMABLE or not math.isfinite(tensor.sum().item()):
+            record.kinds = kinds_of(tensor)  # a finite sum would have proved all elements finite
+        return record
+
+    def rename(self, site: LiveSite, tensor: Tensor, *, finite: bool) -> TorchValue | None:
+        """A new record for a tensor as it is. `finite` is set where it has just been checked."""
+        older = self.known(tensor)
+        if older is None:
+            plain = dense(tensor)
+            return None if plain is None else self.report(site, (), [plain], in_place=True)[0]
+        plain = older.tensor
+        whole = plain.nbytes == plain.untyped_storage().nbytes()
+        if whole and older.record.taint is None and not (site.watched or self.deferring):
+            record = self.add(site, 0, (older.record,), plain, 0)
+            if record.kinds:
+                self._run.after(Op(site, [older], [TorchValue(record, plain)]), stored=True)
+            return TorchValue(record, plain)
+        return self.report(site, [older], [plain], in_place=True, kinds=0 if finite else None)[0]
+
+    def report(
+        self,
+        site: LiveSite,
+        operands: Sequence[Value | float],
+        outputs: Sequence[Tensor],
+        *,
+        in_place: bool = False,
+        kinds: int | None = None,
+        route: Route | None = None,
+    ) -> list[TorchValue]:
+        """Record an op's outputs, and tell who wants to know."""
+        run = self._run
+        inputs = [operand.record for operand in operands if isinstance(operand, Value)]
+        deferred = (self.deferring or not outputs[0].is_cpu) and not site.after
+        self.deferring |= deferred
+        beneath, values = None, []
+        for slot, tensor in enumerate(outputs):
+            storage, edges = tensor.untyped_storage(), inputs
+            if in_place and tensor.nbytes < storage.nbytes():
+                beneath = vars(storage).get(self.key)
+                edges = [*inputs, beneath] if beneath and beneath not in inputs else inputs
+            record = self.add(site, slot, edges, tensor, 0 if deferred else kinds)
+            values.append(TorchValue(record, tensor))
+        if deferred:  # what blame gets later must not keep the tensors alive
+            gone = [Value(x.record) if isinstance(x, Value) else x for x in operands]
+            probes = [probe(tensor) if kinds is None else kinds for tensor in outputs]
+            run.defer(
+                self._tracer, Op(site, gone, [Value(v.record) for v in values], beneath), probes
+            )
+        else:
+            run.after(Op(site, operands, values, beneath, route), stored=True)
+        return values
