@@ -21,7 +21,7 @@ _FOOTER = """
 `help COMMAND` gives its options, and `help filters` what `lt -f` takes.
 `COMMAND > FILE` also writes the output to a file; >> appends, and >! overwrites."""
 _EXPRESSIONS = """
-A filter may also be an expression in quotes, such as "max > 1e4 and not has_nan", over:
+Or an expression in quotes, such as "max > 1e4 and not has_nan", over:
   min max abs_max mean std      figures over the finite elements
   nan inf neg_inf pos_inf zero  counts of elements
   size ndim shape dtype device name op slot scope phase file line step execution

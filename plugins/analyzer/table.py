@@ -21,7 +21,7 @@ from tensorstep.core.wording import format_figure, format_size, format_type
 _SAMPLE = 300  # rows that are measured
 _WIDEST_NAME = 72  # a longer one pushes only its own row aside
 _FIGURES = ("Min", "Max", "Mean", "Std")
-_DISPENSABLE = ("Std", "Zeros", "Size", "Mean", "t (ms)", "Op", "Min", "Max")  # in this order
+_DISPENSABLE = ("Std", "Zeros", "Size", "Mean", "t (ms)", "Op", "Min")  # in this order
 
 
 class _Row:
@@ -91,6 +91,8 @@ def tensor_table(tensors: Tensors, headers: Sequence[str], view: View, needed: s
     for header in _DISPENSABLE if view.fitted else ():
         if header != needed and sum(widths.values()) + 2 * len(widths) - 2 > view.width:
             widths.pop(header, None)
+    if "Min" not in widths:  # half of a range would mislead
+        widths.pop("Max", None)
     cells = [_COLUMNS[header].cell for header in widths]
 
     def cells_at(index: int) -> list[str | Span]:

@@ -39,7 +39,7 @@ def too_large(threshold: float = 1e4) -> Filter:
     require_between("threshold", threshold, 0, np.inf)
     found = _filter(
         "too_large",
-        "A magnitude is above the threshold, as an infinite one is.",
+        "A magnitude is above the threshold, or infinite.",
         lambda facts: (facts["abs_max"] > threshold) | (facts["inf"] > 0),
     )
     return replace(found, configure=too_large)
@@ -49,7 +49,7 @@ def too_small(threshold: float = 1e-7) -> Filter:
     require_between("threshold", threshold, 0, np.inf)
     found = _filter(
         "too_small",
-        "Every magnitude is below the threshold, and not every one is 0.",
+        "Every magnitude is below it, and not all are 0.",
         lambda facts: (
             (facts["abs_max"] > 0)
             & (facts["abs_max"] < threshold)

@@ -20,7 +20,7 @@ def unchanged(tolerance: float = 0.0) -> Filter:
     return Filter(
         "unchanged",
         comparison.passes,
-        "It is as it was last time, or it is a parameter that is never updated.",
+        "It is as it was last time, or a frozen parameter.",
         comparison.screen,
         configure=unchanged,
         needs_value=True,

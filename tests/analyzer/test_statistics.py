@@ -9,9 +9,10 @@ import numpy as np
 import pytest
 from hypothesis import given, settings, strategies as st
 
+from tensorstep.core.capture.batches import statistics_of_rows
 from tensorstep.core.dtypes import dtype_named, holds_floats, item_size, name_of
 from tensorstep.core.model import NAN, NEG_INF, POS_INF, Stats
-from tensorstep.core.statistics import kinds_in, statistics, statistics_of_runs
+from tensorstep.core.statistics import kinds_in, statistics
 
 EXTENDED = ["bfloat16", "float8_e4m3fn", "float8_e5m2", "float8_e4m3fnuz", "float8_e8m0fnu"]
 FLOATS = [np.float16, np.float32, np.float64, *(getattr(ml_dtypes, name) for name in EXTENDED)]
@@ -85,13 +86,11 @@ def test_complex_numbers_go_by_magnitude(numbers):
 
 
 @examples
-@given(st.lists(any_numbers(np.float64).filter(len), min_size=1, max_size=6))
-def test_small_arrays_in_one_batch(arrays):
-    starts = np.cumsum([0, *map(len, arrays)])[:-1].tolist()
-    for array, found in zip(
-        arrays, statistics_of_runs(np.concatenate(arrays), starts), strict=True
-    ):
-        check(array, found=found)
+@given(st.sampled_from([np.float16, np.float32, np.float64]).flatmap(any_numbers).filter(len))
+def test_small_arrays_in_one_batch(array):
+    rows = np.stack([array, np.ones_like(array), -array])
+    for row, fields in zip(rows, statistics_of_rows(rows).tolist(), strict=True):
+        check(row, found=Stats(*(None if math.isnan(field) else field for field in fields)))
 
 
 @pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16, np.float32, np.float64])
