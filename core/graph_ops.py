@@ -11,7 +11,7 @@ FORWARDING_OPS = frozenset(
     NextIteration PlaceholderWithDefault PreventGradient RefEnter RefExit RefIdentity RefMerge
     RefNextIteration RefSwitch Snapshot StopGradient Switch _HostRecv _HostSend _Recv _Retval _Send
     _SwitchN
-    """.split()  # noqa: SIM905
+    """.split()
 )
 # Ops that look at the shape of their input, and at none of its elements.
 SHAPE_OPS = frozenset({"OnesLike", "Rank", "Shape", "ShapeN", "Size", "VariableShape", "ZerosLike"})

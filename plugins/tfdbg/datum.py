@@ -38,9 +38,8 @@ class DebugTensorDatum:
         device, _, rest = os.path.normpath(debug_dump_rel_path).partition(os.sep)
         scope, slash, name = rest.replace(os.sep, "/").rpartition("/")
         path = os.path.join(dump_root, debug_dump_rel_path)
-        if not (
-            file := parse_tensor_path(device_name(device), scope + slash, name or device, path)
-        ):
+        file = parse_tensor_path(device_name(device), scope + slash, name or device, path)
+        if file is None:
             raise ValueError(f"{debug_dump_rel_path} is not named NODE_SLOT_DEBUGOP_TIME")
         self._take(file, os.path.getsize(path) if os.path.exists(path) else None)
 

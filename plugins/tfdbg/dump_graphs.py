@@ -17,7 +17,7 @@ from tensorstep.plugins.tfdbg.tfdbg_pb2 import AttrValue, GraphDef
 
 # Ops whose output is a reference, so that those which read it may also write it.
 _REFERENCES = frozenset(
-    "Assign AssignAdd AssignSub RefEnter RefExit RefIdentity RefMerge RefNextIteration RefSwitch "  # noqa: SIM905
+    "Assign AssignAdd AssignSub RefEnter RefExit RefIdentity RefMerge RefNextIteration RefSwitch "
     "TemporaryVariable Variable VariableV2".split()
 )
 _UPDATES = ("Apply", "SparseApply")
@@ -125,7 +125,8 @@ class DumpGraphs:
     ) -> Iterator[tuple[str, str]]:
         """Each input that is reached, with the one that it was reached from."""
         nodes = self._partitions.nodes[device]
-        seen, pending = set(), [(start, start)]
+        seen: set[str] = set()
+        pending = [(start, start)]
         while pending:
             spelt, reader = pending.pop()
             if (name := split_slot(spelt)[0]) in seen:

@@ -68,7 +68,7 @@ class Edges:
         self, rows: Sequence[Row], sources: Sequence[Row], merged: bool
     ) -> Sequence[Row | None]:
         """For each execution of an op, the execution of one operand that it read."""
-        # Iterations of a loop overlap, so the latest execution may belong to a later iteration.
+        # Counting is surer than the times, which may tie, or come from different clocks.
         if len(rows) == len(sources) and not merged:
             pairs = zip(sources, rows, strict=True)
             if not self._causal or all(source.position < row.position for source, row in pairs):

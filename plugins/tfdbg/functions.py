@@ -2,9 +2,10 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import takewhile
 from typing import NamedTuple
 
 from tensorstep.core.model import Frame
@@ -14,16 +15,15 @@ from tensorstep.plugins.tfdbg.records import read_events
 from tensorstep.plugins.tfdbg.stacks import Stacks
 from tensorstep.plugins.tfdbg.tensors import UNKNOWN
 
-_CALLS = ("PartitionedCall", "StatefulPartitionedCall")
 _LOOPS = ("While", "StatelessWhile")
-_BRANCHES = ("If", "StatelessIf", "Case", "StatelessCase")
-_RESULT = re.compile(r"Identity(_\d+)?")
+_CHOICES = ("If", "StatelessIf", "Case", "StatelessCase")
+_BRANCH = re.compile(r"_(true|false|branch\d+)_\d+")
+_CALL = re.compile(r"(.*PartitionedCall)(?:_(\d{1,9}))?")
 
 
 class GraphOp(NamedTuple):
     op: str
     inputs: Sequence[Key] = ()
-    output_count: int = 0
     stack: tuple[Frame, ...] = ()
 
 
@@ -37,15 +37,17 @@ class Graph:
     def arguments(self) -> list[Key]:
         return [(self.id, name, 0) for name, op in self.ops.items() if op.op == "Placeholder"]
 
+    @property
+    def computes(self) -> bool:
+        return any(op.op not in ("Placeholder", "Identity", "NoOp") for op in self.ops.values())
+
     @cached_property
     def results(self) -> list[Key]:
         """A function ends with an Identity for each result, which nothing in it reads."""
         read = {key[1] for op in self.ops.values() for key in op.inputs}
-        return [
-            (self.id, name, 0)
-            for name, op in self.ops.items()
-            if op.op == "Identity" and name not in read and _RESULT.fullmatch(name)
-        ]
+        ops = [(name, op.op) for name, op in self.ops.items() if op.op != "NoOp"]
+        last = takewhile(lambda item: item[1] == "Identity", reversed(ops))
+        return [(self.id, name, 0) for name, _ in last if name not in read][::-1]
 
 
 class Functions:
@@ -55,7 +57,8 @@ class Functions:
         self.graphs: dict[str, Graph] = {}
         self.devices: dict[int, str] = {}
         self._uncalled: dict[str, list[Graph]] = defaultdict(list)  # by the id of the outer graph
-        self._links: dict[Key, list[Key]] = defaultdict(list)  # alternatives, across graphs
+        self._choices: list[tuple[Graph, str, list[Graph]]] = []  # each op, with its branches
+        self._links: dict[Key, list[Key]] = {}  # alternatives, across graphs
         self._mixed: dict[Key, Sequence[Key]] = {}  # arguments that may be any input of the call
 
     def graph(self, id: str) -> Graph:
@@ -70,16 +73,26 @@ class Functions:
             if event.HasField("op_creation"):
                 made, graph = event.op_creation, self.graph(event.op_creation.graph_id)
                 inputs = [(graph.id, *split_slot(name)) for name in made.input_names[:]]
-                op = GraphOp(made.op_type, inputs, made.output_count, stacks.at(made.location))
+                op = GraphOp(made.op_type, inputs, stacks.at(made.location))
                 graph.ops[made.op_name] = op
-                if op.op in _CALLS + _LOOPS + _BRANCHES:
-                    self._link(graph, made.op_name, op)
+                if op.op in _LOOPS:
+                    self._link_loop(graph, made.op_name, op)
+                elif op.op in _CHOICES:
+                    self._link_branches(graph, made.op_name, op)
             elif event.HasField("graph"):
                 graph = self.graph(event.graph.id)
                 graph.name = event.graph.name
                 self._uncalled[event.graph.outer_id].append(graph)
             elif event.HasField("device"):
                 self.devices[event.device.id] = event.device.name
+
+    def finish(self, traced: Container[str]) -> None:
+        """`traced` has the ids of the graphs that left a trace."""
+        for caller, name, branches in self._choices:
+            taken = [branch for branch in branches if branch.id in traced or not branch.computes]
+            self._link_results(caller, name, taken or branches)
+        for graph in self.graphs.values():
+            self._link_calls(graph)
 
     def producer(self, key: Key) -> tuple[str, Sequence[Key]]:
         if key in self._links:
@@ -88,22 +101,35 @@ class Functions:
             return UNKNOWN, self._mixed[key]
         return self.graph(key[0]).ops.get(key[1], GraphOp(UNKNOWN))[:2]
 
-    def _link(self, caller: Graph, name: str, op: GraphOp) -> None:
-        callees = self._uncalled.pop(caller.id, [])
-        if op.op in _CALLS:
-            callees = [g for g in callees[-1:] if len(g.arguments) == len(op.inputs)]
-        elif op.op in _LOOPS:
-            callees = callees[-2:]  # the condition and the body
+    def _link_loop(self, caller: Graph, name: str, op: GraphOp) -> None:
+        uncalled = self._uncalled[caller.id]
+        uncalled[:], callees = uncalled[:-2], uncalled[-2:]  # the condition, then the body
+        results = callees[-1].results if callees else []
+        for slot, given in enumerate(op.inputs):
+            carried = [given, *results[slot : slot + 1]]
+            self._links[caller.id, name, slot] = carried
+            for callee in callees:
+                self._links.update(dict.fromkeys(callee.arguments[slot : slot + 1], carried))
+
+    def _link_branches(self, caller: Graph, name: str, op: GraphOp) -> None:
+        uncalled, branches = self._uncalled[caller.id], []
+        while uncalled and _BRANCH.search(uncalled[-1].name):
+            branches.append(branch := uncalled.pop())
+            self._mixed.update(dict.fromkeys(branch.arguments, op.inputs[1:]))
+        self._choices.append((caller, name, branches))
+
+    def _link_calls(self, caller: Graph) -> None:
+        """The call of a function leaves no record. Only the ops that read its results name it."""
+        read = dict.fromkeys(key[1] for op in caller.ops.values() for key in op.inputs)
+        calls = [match for name in read if (match := _CALL.fullmatch(name))]
+        if len({match[1] for match in calls}) == 1:
+            calls.sort(key=lambda match: int(match[2] or 0))
+        callees = self._uncalled[caller.id]
+        for number, match in enumerate(calls):
+            one_each = len(calls) == len(callees)
+            self._link_results(caller, match[0], [callees[number]] if one_each else callees)
+
+    def _link_results(self, caller: Graph, name: str, callees: Sequence[Graph]) -> None:
         for callee in callees:
-            if op.op in _BRANCHES:
-                self._mixed.update(dict.fromkeys(callee.arguments, op.inputs[1:]))
-            else:
-                for argument, given in zip(callee.arguments, op.inputs, strict=False):
-                    self._links[argument].append(given)
-        for callee in callees[-1:] if op.op in _LOOPS else callees:
-            for slot, result in enumerate(callee.results[: op.output_count]):
-                self._links[caller.id, name, slot].append(result)
-                if op.op in _LOOPS:  # it is the next iteration's argument, in both graphs
-                    self._links[caller.id, name, slot] += op.inputs[slot : slot + 1]
-                    for argument in (key for g in callees for key in g.arguments[slot : slot + 1]):
-                        self._links[argument].append(result)
+            for slot, result in enumerate(callee.results):
+                self._links.setdefault((caller.id, name, slot), []).append(result)

@@ -189,20 +189,18 @@ class DebugEvent(_message.Message):
         line: DebugEvent.Line
         def __init__(self, id: _Optional[str] = ..., line: _Optional[_Union[DebugEvent.Line, _Mapping]] = ...) -> None: ...
     class OpCreation(_message.Message):
-        __slots__ = ("op_type", "op_name", "graph_id", "input_names", "output_count", "location")
+        __slots__ = ("op_type", "op_name", "graph_id", "input_names", "location")
         OP_TYPE_FIELD_NUMBER: _ClassVar[int]
         OP_NAME_FIELD_NUMBER: _ClassVar[int]
         GRAPH_ID_FIELD_NUMBER: _ClassVar[int]
         INPUT_NAMES_FIELD_NUMBER: _ClassVar[int]
-        OUTPUT_COUNT_FIELD_NUMBER: _ClassVar[int]
         LOCATION_FIELD_NUMBER: _ClassVar[int]
         op_type: str
         op_name: str
         graph_id: str
         input_names: _containers.RepeatedScalarFieldContainer[str]
-        output_count: int
         location: bytes
-        def __init__(self, op_type: _Optional[str] = ..., op_name: _Optional[str] = ..., graph_id: _Optional[str] = ..., input_names: _Optional[_Iterable[str]] = ..., output_count: _Optional[int] = ..., location: _Optional[bytes] = ...) -> None: ...
+        def __init__(self, op_type: _Optional[str] = ..., op_name: _Optional[str] = ..., graph_id: _Optional[str] = ..., input_names: _Optional[_Iterable[str]] = ..., location: _Optional[bytes] = ...) -> None: ...
     class Graph(_message.Message):
         __slots__ = ("id", "name", "outer_id")
         ID_FIELD_NUMBER: _ClassVar[int]

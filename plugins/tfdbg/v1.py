@@ -82,9 +82,7 @@ class V1Dump:
             if (site := sites.get((file.device, file.node))) is None:
                 site = sites[file.device, file.node] = self._site(*file[2:4], partitions)
                 if file.device in partitions.nodes:
-                    self._mismatches.append(
-                        f"node {file.node} is not in the graph of {file.device}"
-                    )
+                    self._mismatches.append(f"{file.node} is not in the graph of {file.device}")
             rows.append(row := self._read_file(file, site, step))
             watched[file.device, file.node, file.slot].setdefault(file.debug_op, []).append(row)
         dumps = {key: self._tensor_rows(dumped, rows) for key, dumped in watched.items()}
@@ -147,9 +145,7 @@ class V1Dump:
                     reader, read = self._sites[row.site], self._sites[source.site]
                     direct = read.tensor_name(source.slot) in reader.inputs
                     if direct and not {reader.op, read.op} & FORWARDING_OPS:
-                        self._mismatches.append(
-                            f"node {reader.name} was dumped before its input {read.name}"
-                        )
+                        self._mismatches.append(f"{reader.name} precedes its input {read.name}")
 
     def _warn(self, message: str) -> None:
         if message not in self.warnings:

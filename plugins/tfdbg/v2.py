@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from tensorstep.core.graph_ops import graph_op_phase, graph_op_role
-from tensorstep.core.model import Site
+from tensorstep.core.model import Role, Site
 from tensorstep.plugins.tfdbg.eager import EagerOps, Outputs
 from tensorstep.plugins.tfdbg.edges import Edges, Key, inputs_first, numbered
 from tensorstep.plugins.tfdbg.functions import Functions, GraphOp
@@ -40,6 +40,7 @@ class V2Dump:
         if len(stems) > 1:
             for dumped in self._dumps.values():
                 dumped.sort(key=lambda row: row.time)
+        self._functions.finish({key[0] for key in self._dumps})
         self._describe_graph_sites()
         self._eager.finish()
         self.trace = DumpTrace(self._sites, self._connected(rows), self._warnings)
@@ -89,7 +90,9 @@ class V2Dump:
 
     def _report_loss(self, path: str, count: int, proven: bool) -> None:
         """The circular buffer leaves no mark of what it dropped."""
-        if proven or count == _DEFAULT_BUFFER:
+        if proven and not count:
+            self._warnings.append(f"{path} is empty: the program ended before it was flushed")
+        elif proven or count == _DEFAULT_BUFFER:
             self._warnings.append(
                 f"{path} {'holds' if proven else 'seems to hold'} only the last {count} records, "
                 f"so an earlier NaN or Inf would be missing; {_KEEP_ALL}"
@@ -116,13 +119,15 @@ class V2Dump:
         for (id, name), number in self._site_numbers.items():
             op = functions.graph(id).ops.get(name, GraphOp(UNKNOWN))
             rows = self._dumps.get((id, name, 0))
-            sources = functions.producer((id, name, 0))[1] if op.op == "Placeholder" else op.inputs
+            role, sources = graph_op_role(op.op, rows[0].reading.dtype if rows else ""), op.inputs
+            if op.op == "Placeholder" and (sources := functions.producer((id, name, 0))[1]):
+                role = Role.MOVE
             self._sites[number] = Site(
                 names[id, name],
                 op.op,
                 names[id, name].rpartition("/")[0],
                 graph_op_phase(op.op, name),
-                graph_op_role(op.op, rows[0].reading.dtype if rows else ""),
+                role,
                 op.stack,
                 inputs=tuple(f"{names.get(key[:2], key[1])}:{key[2]}" for key in sources),
             )
@@ -140,8 +145,12 @@ class V2Dump:
                 key = (result[0], f"{result[1]}:returned", 0)
                 dumps.setdefault(key, []).append(row)
                 results[key] = ("Identity", [result])
-        rows = numbered([*stand_ins, *rows])
         producer = self._functions.producer
+        for graph in list(self._functions.graphs.values()):
+            for key in graph.arguments:
+                if key not in dumps and not producer(key)[1]:
+                    dumps[key] = [Row(self._site_number(*key[:2]), 0, 0, NOT_DUMPED, listed=False)]
+        rows = numbered([*stand_ins, *rows])
         Edges(dumps, lambda key: results.get(key) or producer(key), causal=True).connect()
         ends = sorted([*self._eager.step_ends(), *sorted(self._run_starts.values())[1:]])
         rows = [row for row in rows if row not in stand_ins]
