@@ -1,7 +1,7 @@
 """Statistics of an array: right for every dtype, and without a floating-point warning."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -55,24 +55,6 @@ def statistics(array: Array) -> Stats:
     if len(parts) == 1:
         return parts[0][1]
     return _merge(parts)
-
-
-def statistics_of_runs(flat: Array, starts: Sequence[int]) -> list[Stats]:
-    """Statistics of many small non-empty arrays that lie end to end in `flat`, as float64."""
-    offsets = np.asarray(starts)
-    sizes = np.diff(offsets, append=flat.size)
-    with np.errstate(all="ignore"):
-        low, high = np.minimum.reduceat(flat, offsets), np.maximum.reduceat(flat, offsets)
-        zero = np.add.reduceat(flat == 0, offsets, dtype=np.int32)
-        mean = np.where(low == high, low, np.add.reduceat(flat, offsets) / sizes)
-        spread = flat - np.repeat(mean, sizes)
-        std = np.sqrt(np.add.reduceat(np.square(spread, out=spread), offsets) / sizes)
-        doubtful = ~np.isfinite(std) | ((std < 1e-140) & (low != high))
-    rows = zip(zero.tolist(), low.tolist(), high.tolist(), mean.tolist(), std.tolist(), strict=True)
-    found = [Stats(0, 0, 0, *row) for row in rows]
-    for index in np.flatnonzero(doubtful).tolist():
-        found[index] = statistics(flat[offsets[index] : offsets[index] + sizes[index]])
-    return found
 
 
 def chunks_of(array: Array) -> Iterator[Array]:
