@@ -22,6 +22,8 @@ class Style(StrEnum):
     FAINT = "faint"
     NAME = "name"
     MARK = "mark"
+    COLD = "cold"  # the two inks of pictures
+    WARM = "warm"
 
 
 class Span(NamedTuple):

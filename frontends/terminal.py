@@ -12,6 +12,8 @@ _CODES = {
     Style.FAINT: "2",
     Style.NAME: "36",
     Style.MARK: "7",
+    Style.COLD: "36",
+    Style.WARM: "35",
 }
 
 
