@@ -153,6 +153,9 @@ class Run:
         looking = (w for w in self.watches if w.wants_every_output or w.before or w.pause)
         return self.recorder is not None or any(watch.optimizer for watch in looking)
 
+    def traces_optimizer(self, key: object) -> bool:
+        return self.traces_optimizers
+
     def add(self, watch: Watch) -> None:
         self._set_watches([*self.watches, watch])
 

@@ -35,7 +35,7 @@ def snapshot(run: Run) -> Trace:
             trace.warnings.append(
                 f"only the ops from step {first} on are in memory; `-o FILE` records them all"
             )
-    if run.window.values_dropped:
+    if run.window.values.overflowed:
         budget = format_size(run.settings.memory_budget)
         trace.warnings.append(f"the oldest values made room within the memory budget of {budget}")
     trace.outcome, trace.source, trace.registry = run.outcome, run.sources.whole(), run.registry

@@ -2,10 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
-from types import CodeType
+from types import CodeType, FrameType
 from typing import Any
 
-from tensorstep.core.capture.record import Value
+from tensorstep.core.capture.record import Record, Value
 from tensorstep.core.model import Array
 
 
@@ -43,6 +43,14 @@ class Tracer(ABC):
     def variables(self) -> Iterable[Value]:
         """Parameters, their gradients and buffers, as they are now."""
         return ()
+
+    def live(self, record: Record) -> Value | None:
+        """The tensor of this record, if the program still has it and it can be replaced."""
+        return None
+
+    def module_frame(self) -> FrameType | None:
+        """The frame of the innermost call of a module, backward pass or optimizer."""
+        return None
 
     def prepare(self, code: CodeType, source: bytes) -> CodeType:
         """The code to run in place of the program's main module."""

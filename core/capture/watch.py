@@ -41,6 +41,9 @@ class Listener:
     def failed(self, op: Op, error: BaseException) -> None:
         """An op raised. The program may still catch the error."""
 
+    def replaced(self, value: Value) -> None:
+        """The user has given a tensor other elements. Its `kinds` are those of the new ones."""
+
     def kept(self) -> Iterable[Record]:
         """Records that the debugger should show although they may have left the run's window."""
         return ()

@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Iterator
 from itertools import chain
 
+from tensorstep.core.capture.keeper import Keeper
 from tensorstep.core.capture.record import Record
 from tensorstep.core.model import Array
 
@@ -21,14 +22,15 @@ class Window:
         # garbage collector never starts, and a full collection beside a framework takes 0.1 s.
         self.expired: deque[Record] = deque()
         self.dropped = 0
-        self.values_dropped = False
+        self.values = Keeper(memory_budget)
         self._closed: deque[list[Record]] = deque()
         self._count = 0
-        self._kept: deque[Record] = deque()
-        self._budget = self._room = memory_budget
 
     def __iter__(self) -> Iterator[Record]:
         return chain(*self._closed, self.open)
+
+    def __reversed__(self) -> Iterator[Record]:
+        return chain(reversed(self.open), chain.from_iterable(map(reversed, reversed(self._closed))))
 
     def close(self, step: int, spare: int = 0) -> list[Record]:
         """Close and return the open batch, but for its last `spare` records."""
@@ -46,24 +48,10 @@ class Window:
 
     def keep(self, record: Record, array: Array) -> None:
         """Keep a copy of a value. The oldest ones make room."""
-        if array.nbytes > self._budget:
-            self.values_dropped = True
-            return
-        while array.nbytes > self._room:
-            self.values_dropped = True
-            self._release()
-        record.array = array.copy()
-        self._room -= array.nbytes
-        self._kept.append(record)
-
-    def _release(self) -> None:
-        record = self._kept.popleft()
-        self._room += record.array.nbytes if record.array is not None else 0
-        record.array = None
+        self.values.copy(record, array)
 
     def _drop(self, batch: list[Record]) -> None:
         self._count -= len(batch)
         self.dropped += len(batch)
         self.expired += batch
-        while self._kept and self._kept[0].id <= batch[-1].id:
-            self._release()
+        self.values.expire(batch[-1].id + 1)
