@@ -54,14 +54,14 @@ def write_v2(path):
 
     @tf.function(autograph=False)
     def step(x):
-        for _ in range(89):
-            x = tf.sin(x)
-        return tf.math.log(x)
+        for _ in range(44):  # signs and zeros vary, as they do in training
+            x = tf.sin(tf.cumsum(x))
+        return tf.sqrt(tf.nn.relu(x))
 
     for number in range(1000):
         x = tf.random.normal([256])
         for _ in range(8):
-            x = tf.negative(x) if number == 999 else tf.abs(x)
+            x = tf.sqrt(x) if number == 999 else tf.negative(x)
         step(x)
     writer.Close()
 

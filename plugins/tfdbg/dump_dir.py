@@ -18,7 +18,7 @@ from tensorstep.plugins.tfdbg.dump_graphs import DumpGraphs
 from tensorstep.plugins.tfdbg.folder import CoreMetadata
 from tensorstep.plugins.tfdbg.graph import fed_name, tidy
 from tensorstep.plugins.tfdbg.layout import find_dumps
-from tensorstep.plugins.tfdbg.rows import Row
+from tensorstep.plugins.tfdbg.rows import Row, scanned_kinds
 from tensorstep.plugins.tfdbg.tfdbg_pb2 import GraphDef
 from tensorstep.plugins.tfdbg.v1 import V1Dump
 
@@ -178,7 +178,7 @@ class DebugDumpDir(DumpGraphs):
         try:
             if predicate is has_inf_or_nan:  # it needs no array of the caller's own
                 summary = self._dump.described.get(row)
-                return (summary.kinds if summary else self.trace.kinds_of(row)) & NON_FINITE
+                return (summary.kinds if summary else scanned_kinds(row)) & NON_FINITE
             tensor = datum.get_tensor()
         except NotRecordedError as error:
             warnings.warn(printable(str(error)), stacklevel=3)

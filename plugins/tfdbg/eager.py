@@ -26,6 +26,7 @@ _NOT_FLOATING = Reading(kinds=0, absent="this mode leaves out its dtype")
 _HANDLE = Reading("resource", None, 0, absent="a resource is opaque")
 _NOTHING = Reading(absent="the mode NO_TENSOR keeps no values")
 _LONGEST_VECTOR = 256  # bytes
+_MOST_KNOWN = 1 << 15
 
 
 class Call(NamedTuple):
@@ -40,7 +41,7 @@ class Outputs:
     """Reads what a record says of an op's output."""
 
     def __init__(self, warnings: list[str]) -> None:
-        self.modes: dict[str, None] = {}
+        self.modes: set[int] = set()
         self._warnings = warnings
         self._known: dict[tuple[int, bytes], Reading] = {}
 
@@ -49,10 +50,10 @@ class Outputs:
             return known
         try:
             reading = self._describe(mode, TensorProto.FromString(message))
-        except (DecodeError, ValueError, OSError) as error:
+        except DecodeError as error:
             reading = Reading(absent=f"a tensor in {damage(path, error)}")
             self.warn(reading.absent)
-        if len(message) <= _LONGEST_VECTOR:
+        if len(message) <= _LONGEST_VECTOR and len(self._known) < _MOST_KNOWN:
             self._known[mode, message] = reading
         return reading
 
@@ -61,7 +62,7 @@ class Outputs:
             self._warnings.append(message)
 
     def _describe(self, mode: int, tensor: TensorProto) -> Reading:
-        self.modes[Mode(mode).name] = None
+        self.modes.add(mode)
         if mode == Mode.NO_TENSOR:
             return _NOTHING
         if not tensor.dtype:

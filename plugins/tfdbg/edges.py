@@ -3,8 +3,8 @@
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import chain
-from operator import attrgetter
-from typing import NamedTuple, TypeAlias
+from operator import attrgetter, lt
+from typing import Any, NamedTuple, TypeAlias
 
 from tensorstep.core.graph_ops import FORWARDING_OPS, SHAPE_OPS, graph_op_role
 from tensorstep.core.model import Role
@@ -40,23 +40,39 @@ class Edges:
         self._causal = causal
         self._origins: dict[Key, _Origin] = {}
 
-    def connect(self) -> None:
+    def connect(self, stand_ins: Mapping[Any, Row] | None = None) -> None:
+        """An edge to one of `stand_ins` leads to the row that it stands for."""
         for key, rows in self._dumps.items():
             op, inputs = self._producer(key)
-            if not inputs:
+            if len(rows) == 1 and self._connect_plainly(rows[0], op, inputs):
                 continue
             if op in _SWITCHES:  # each execution fills one of its two outputs
                 rows = self._rows_of([(*key[:2], 0), (*key[:2], 1)])
-            origins = [self._origin(source) for source in inputs]
-            if op in _MERGES:
-                keys = [source for origin in origins for source in origin.keys]
-                origins = [_Origin(keys, merged=any(origin.merged for origin in origins))]
             operands = []
-            for origin in origins:
-                for keys_of_one in [[k] for k in origin.keys] if origin.computed else [origin.keys]:
-                    operands.append(self._pair(rows, self._rows_of(keys_of_one), origin.merged))
-            for row, *sources in zip(rows, *operands, strict=True):
-                row.inputs = [source for source in sources if source]
+            for origin in [self._merged(inputs)] if op in _MERGES else map(self._origin, inputs):
+                keys, computed, merged = origin
+                for one in [[source] for source in keys] if computed else [keys]:
+                    read = self._pair(rows, self._rows_of(one), merged)
+                    operands.append(list(map(stand_ins.get, read, read)) if stand_ins else read)
+            for row, sources in zip(rows, zip(*operands, strict=True), strict=False):
+                row.inputs = sources if all(sources) else list(filter(None, sources))
+
+    def _connect_plainly(self, row: Row, op: str, inputs: Sequence[Key]) -> bool:
+        """Most ops of a Session.run run once, and read tensors that were dumped once."""
+        if self._causal or op in _MERGES or op in _SWITCHES:
+            return False
+        sources: list[Row] = []
+        for key in inputs:
+            if len(dumped := self._dumps.get(key, ())) != 1:
+                return False
+            sources += dumped
+        row.inputs = sources
+        return True
+
+    def _merged(self, inputs: Sequence[Key]) -> _Origin:
+        origins = [self._origin(source) for source in inputs]
+        keys = [key for origin in origins for key in origin.keys]
+        return _Origin(keys, merged=any(origin.merged for origin in origins))
 
     def _rows_of(self, keys: Sequence[Key]) -> Sequence[Row]:
         if len(keys) == 1:
@@ -69,16 +85,15 @@ class Edges:
     ) -> Sequence[Row | None]:
         """For each execution of an op, the execution of one operand that it read."""
         # Counting is surer than the times, which may tie, or come from different clocks.
-        if len(rows) == len(sources) and not merged:
-            pairs = zip(sources, rows, strict=True)
-            if not self._causal or all(source.position < row.position for source, row in pairs):
-                return sources
+        earlier = map(lt, map(_position, sources), map(_position, rows))
+        if len(rows) == len(sources) and not merged and (not self._causal or all(earlier)):
+            return sources
         positions = [source.position for source in sources]
         tied = sources[0] if sources and not merged else None
         return [
             sources[before - 1]
             if (before := bisect_left(positions, row.position))
-            else (tied if tied and tied.time == row.time else None)
+            else (tied if tied and row.position >= 0 and tied.time == row.time else None)
             for row in rows
         ]
 
@@ -130,21 +145,27 @@ def numbered(rows: Iterable[Row]) -> list[Row]:
 
 def inputs_first(rows: Sequence[Row], first: int = 0) -> list[Row]:
     """The rows with each input moved, or added, ahead of its first reader; numbered anew."""
-    ordered: list[Row] = []
-    placed: set[Row] = set()
+    placed: dict[Row, None] = {}
+    is_placed = placed.__contains__
     for row in rows:
-        pending, waiting = [row], set()
-        while pending:
-            current = pending[-1]
-            if current not in waiting and not placed.issuperset(current.inputs):
-                waiting.add(current)
-                # An edge that would close a cycle can only be a wrong guess.
-                current.inputs = [s for s in current.inputs if s in placed or s not in waiting]
-                pending += [source for source in reversed(current.inputs) if source not in placed]
-            elif pending.pop() not in placed:
-                if current.position < 0:
-                    current.time = row.time
-                current.position, current.step = first + len(ordered), row.step
-                placed.add(current)
-                ordered.append(current)
-    return ordered
+        if all(map(is_placed, row.inputs)):
+            placed[row] = None
+        else:
+            _place_after_inputs(row, placed)
+    for position, row in enumerate(placed, first):
+        row.position = position
+    return list(placed)
+
+
+def _place_after_inputs(reader: Row, placed: dict[Row, None]) -> None:
+    pending, waiting = [reader], set()
+    while pending:
+        if (row := pending[-1]) in waiting:
+            if row.position < 0 and row not in placed:
+                row.time, row.step = reader.time, reader.step
+            placed[pending.pop()] = None
+        else:
+            waiting.add(row)
+            # An edge that would close a cycle can only be a wrong guess.
+            row.inputs = [s for s in row.inputs if s in placed or s not in waiting]
+            pending += [source for source in reversed(row.inputs) if source not in placed]

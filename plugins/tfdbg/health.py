@@ -4,6 +4,7 @@ import math
 import struct
 from collections.abc import Sequence
 from enum import IntEnum
+from functools import lru_cache
 
 from google.protobuf.message import DecodeError
 
@@ -18,7 +19,7 @@ from tensorstep.plugins.tfdbg.tfdbg_pb2 import TensorProto
 
 _SUMMARISED = "the dump holds only a summary of it"
 _SHAPE_DIMS = 6
-_VECTOR_CODES = {"float64": "d", "int64": "q"}
+_VECTOR_CODES = {2: "d", 9: "q"}  # float64 and int64, as struct calls them
 
 
 class Mode(IntEnum):
@@ -39,7 +40,7 @@ def is_identity(debug_op: str) -> bool:
 
 def vector_in(tensor: TensorProto) -> Sequence[float]:
     """The numbers in a summary; none if the tensor is not one."""
-    if code := _VECTOR_CODES.get(dtype_name(tensor.dtype)):
+    if code := _VECTOR_CODES.get(tensor.dtype):
         content = tensor.tensor_content
         if content and not len(content) % 8:
             return struct.unpack(f"<{len(content) // 8}{code}", content)
@@ -66,8 +67,15 @@ def read_summary(debug_op: str, vector: Sequence[float]) -> Reading:
 
 
 def read_health(mode: int, vector: Sequence[float]) -> Reading:
-    """What a vector of Debugger V2 tells. It starts with an id, and in one mode a device."""
-    match mode, _counts(vector[1 + (mode == Mode.FULL_HEALTH) :]):
+    """What a vector of Debugger V2 tells."""
+    if mode == Mode.FULL_HEALTH and len(vector) == 11:
+        return _read_counts(mode, *vector[2:8], vector[9])  # not the ids, nor the signs
+    return _read_counts(mode, *vector[1:])
+
+
+@lru_cache(1 << 14)
+def _read_counts(mode: int, *numbers: float) -> Reading:
+    match mode, _counts(numbers):
         case Mode.CURT_HEALTH, [0]:
             return Reading(kinds=0, stats=Stats(0, 0, 0), absent=_SUMMARISED)
         case Mode.CURT_HEALTH, [_]:  # at least one of the kinds, but not which
@@ -75,7 +83,7 @@ def read_health(mode: int, vector: Sequence[float]) -> Reading:
         case Mode.CONCISE_HEALTH, [_, neg_inf, pos_inf, nan]:
             stats = Stats(nan, neg_inf, pos_inf)
             return Reading(kinds=stats.kinds, stats=stats, absent=_SUMMARISED)
-        case Mode.FULL_HEALTH, [code, rank, size, neg_inf, pos_inf, nan, _, zero, _]:
+        case Mode.FULL_HEALTH, [code, rank, size, neg_inf, pos_inf, nan, zero]:
             stats = Stats(nan, neg_inf, pos_inf, zero)
             return Reading(dtype_name(code), _shape(rank, size), stats.kinds, stats, _SUMMARISED)
         case Mode.SHAPE, [code, rank, size, *dims] if len(dims) == _SHAPE_DIMS:

@@ -1,6 +1,7 @@
 """The graphs of one Session.run, one for each device."""
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 from tensorstep.core.graph_ops import graph_op_phase, graph_op_role
 from tensorstep.core.model import Phase, Role, Site
@@ -10,6 +11,7 @@ from tensorstep.plugins.tfdbg.tensors import UNKNOWN, dtype_name
 from tensorstep.plugins.tfdbg.tfdbg_pb2 import GraphDef
 
 _SENDS, _RECEIVES = ("_Send", "_HostSend"), ("_Recv", "_HostRecv")
+_NO_PRODUCER = (UNKNOWN, ())
 
 
 class Partitions:
@@ -21,22 +23,26 @@ class Partitions:
         for device, graph in graphs:
             self.graphs[device] = graph
             self.nodes.setdefault(device, {}).update(users_nodes(graph))
-        self._senders = {
+        senders = {
             _channel(node): (device, name, 0)
             for device, nodes in self.nodes.items()
             for name, node in nodes.items()
             if node.op in _SENDS
         }
+        self._producers: dict[tuple[str, str], tuple[str, Sequence[Key]]] = {}
+        for device, nodes in self.nodes.items():
+            for name, node in nodes.items():
+                if node.op in _RECEIVES and (sender := senders.get(_channel(node))):
+                    inputs = [sender]
+                else:
+                    inputs = [(device, *split_slot(source)) for source in node.inputs]
+                self._producers[device, name] = node.op, inputs
 
     def node(self, device: str, name: str) -> Node | None:
         return self.nodes[device].get(name) if device in self.nodes else None
 
     def producer(self, key: Key) -> tuple[str, Sequence[Key]]:
-        if (node := self.node(key[0], key[1])) is None:
-            return UNKNOWN, ()
-        if node.op in _RECEIVES and (sender := self._senders.get(_channel(node))):
-            return node.op, [sender]
-        return node.op, [(key[0], *split_slot(name)) for name in node.inputs]
+        return self._producers.get(key[:2], _NO_PRODUCER)
 
     def site(self, device: str, name: str) -> Site:
         """A node that stands in for a feed gets the name of the node that was fed."""
@@ -51,6 +57,25 @@ class Partitions:
             site.control_inputs = tuple(node.control_inputs)
             site.attributes = Attributes(node.definition)
         return site
+
+
+class LazySites(Sequence[Site]):
+    """Finding the first NaN needs few of a graph's sites, so each is made on first use."""
+
+    def __init__(self) -> None:
+        self.nodes: list[tuple[Partitions, str, str]] = []  # with the device and the name
+        self._made: dict[int, Site] = {}
+
+    def __len__(self) -> int:
+        return len(self.nodes)
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return [self[number] for number in range(len(self))[index]]
+        if index not in self._made:
+            partitions, device, name = self.nodes[index]
+            self._made[index] = partitions.site(device, name)
+        return self._made[index]
 
 
 def _channel(node: Node) -> str:

@@ -5,18 +5,20 @@ import os
 import re
 import struct
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import lru_cache
 from typing import BinaryIO
 
-import google_crc32c
 from google.protobuf.message import DecodeError
+from google_crc32c import extend, value as crc32c
 
 from tensorstep.plugins.tfdbg.rows import Envelope, damage
 from tensorstep.plugins.tfdbg.tfdbg_pb2 import DebugEvent, TensorProto
 from tensorstep.plugins.tfdbg.wire import SMALL, read_hollow
 
-_HEAD = struct.Struct("<QI")  # the size of the payload, and the checksum of that size
-_TAIL = 4  # bytes in the checksum of the payload
+_HEAD_SIZE = 12  # the size of the payload, and the checksum of that size
+_TAIL_SIZE = 4  # the checksum of the payload
+_pack_checksum = struct.Struct("<I").pack
 _PLAUSIBLE_HEAD = re.compile(rb"(?!\0{4})(?=....\0{4}(?!\0{4}))", re.DOTALL)
 _PIECE = 1 << 20
 
@@ -30,24 +32,39 @@ def _tensor_in(message: bytes, number: int) -> TensorProto:
 DEBUG_EVENT = Envelope({9: {7: {}}, 10: {5: {}}}, _tensor_in)
 
 
+def parse_event(payload: bytes | None, path: str, warnings: list[str]) -> DebugEvent | None:
+    try:
+        return None if payload is None else DebugEvent.FromString(payload)
+    except DecodeError:
+        if (warning := f"{path} holds a record that is no event") not in warnings:
+            warnings.append(warning)
+        return None
+
+
 def read_events(path: str, warnings: list[str]) -> Iterator[tuple[DebugEvent | None, int, int]]:
-    """Each event with the start and size of its payload. None stands for what is damaged."""
+    for payload, start, size in read_records(path, warnings):
+        yield parse_event(payload, path, warnings), start, size
+
+
+def read_records(path: str, warnings: list[str]) -> Iterator[tuple[bytes | None, int, int]]:
+    """Each payload with its start and size in the file. None stands for what is damaged."""
     damaged = []
     try:
         if os.path.exists(path) and not os.path.isfile(path):
             raise OSError(0, "it is not a file")
         with open(path, "rb", buffering=_PIECE) as file:
-            at, end = 0, os.fstat(file.fileno()).st_size
+            read, at, end = file.read, 0, os.fstat(file.fileno()).st_size
             while at < end:
-                start, size = at + _HEAD.size, _declared_size(file.read(_HEAD.size))
-                if size is None or start + size + _TAIL > end:
-                    event, size, after = None, 0, _next_record(file, at + 1)
-                    file.seek(after)
-                else:
-                    event, after = _read_event(file, start, size), start + size + _TAIL
-                if event is None:
+                start, size, payload = at + _HEAD_SIZE, _declared_size(read(_HEAD_SIZE)), None
+                if size is None or (after := start + size + _TAIL_SIZE) > end:
+                    size, after = 0, file.seek(_next_record(file, at + 1))
+                elif size > SMALL:
+                    payload = _read_large(file, start, size)
+                elif _masked(crc32c(payload := read(size))) != read(_TAIL_SIZE):
+                    payload = None
+                if payload is None:
                     damaged.append(at)
-                yield event, start, size
+                yield payload, start, size
                 at = after
     except OSError as error:
         warnings.append(damage(path, error))
@@ -58,33 +75,23 @@ def read_events(path: str, warnings: list[str]) -> Iterator[tuple[DebugEvent | N
         )
 
 
-def _masked(checksum: int) -> int:
-    return ((checksum >> 15 | checksum << 17) + 0xA282EAD8) & 0xFFFFFFFF
+def _masked(checksum: int) -> bytes:
+    return _pack_checksum(((checksum >> 15 | checksum << 17) + 0xA282EAD8) & 0xFFFFFFFF)
 
 
 @lru_cache(4096)
 def _declared_size(head: bytes) -> int | None:
-    if len(head) < _HEAD.size:
-        return None
-    size, checksum = _HEAD.unpack(head)
-    return int(size) if _masked(google_crc32c.value(head[:8])) == checksum else None
+    return int.from_bytes(head[:8], "little") if _masked(crc32c(head[:8])) == head[8:] else None
 
 
-def _read_event(file: BinaryIO, start: int, size: int) -> DebugEvent | None:
-    if size <= SMALL:
-        checksum = google_crc32c.value(payload := file.read(size))
-    else:
-        checksum = 0
-        for left in range(size, 0, -_PIECE):
-            checksum = google_crc32c.extend(checksum, file.read(min(left, _PIECE)))
-    if _masked(checksum) != int.from_bytes(file.read(_TAIL), "little"):
-        return None
-    try:
-        if size > SMALL:
-            payload = read_hollow(file.fileno(), start, size, DEBUG_EVENT.route)
-        return DebugEvent.FromString(payload)
-    except DecodeError:
-        return None
+def _read_large(file: BinaryIO, start: int, size: int) -> bytes | None:
+    checksum = 0
+    for left in range(size, 0, -_PIECE):
+        checksum = extend(checksum, file.read(min(left, _PIECE)))
+    if _masked(checksum) == file.read(_TAIL_SIZE):
+        with suppress(DecodeError):
+            return read_hollow(file.fileno(), start, size, DEBUG_EVENT.route)
+    return None
 
 
 def _next_record(file: BinaryIO, at: int) -> int:
@@ -92,7 +99,7 @@ def _next_record(file: BinaryIO, at: int) -> int:
     with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
         while match := _PLAUSIBLE_HEAD.search(data, at):
             at = match.start()
-            if _declared_size(data[at : at + _HEAD.size]) is not None:
+            if _declared_size(data[at : at + _HEAD_SIZE]) is not None:
                 return at
             at += 1
         return len(data)

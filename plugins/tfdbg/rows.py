@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -71,6 +72,18 @@ def reading_file(path: str) -> Iterator[None]:
         raise NotRecordedError(damage(path, error)) from error
 
 
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Loading makes many objects and no garbage. Searching them for it takes a third longer."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
 def damage(path: str, error: Exception) -> str:
     if isinstance(error, OSError):
         return f"{path} cannot be read ({error.strerror})"
@@ -82,30 +95,23 @@ class DumpTrace(Trace):
 
     def __init__(self, sites: Sequence[Site], rows: Sequence[Row], warnings: list[str]) -> None:
         self.rows = rows
-        numbers: dict[tuple[Any, ...], int] = {}
+        forms: dict[tuple[Any, ...], int] = {}
         self._forms = [
-            numbers.setdefault((*row.reading[:2], row.device, row.debug_op), len(numbers))
-            for row in rows
+            forms.setdefault((r.reading.dtype, r.reading.shape, r.device, r.debug_op), len(forms))
+            for r in rows
         ]
-        forms = [Form(*form) for form in numbers]
         columns = Columns(len(rows), self._column)
-        super().__init__(sites, forms, columns, self._read, warnings=warnings)
+        super().__init__(sites, [Form(*f) for f in forms], columns, self._read, warnings=warnings)
 
     def why_no_value(self, row: int) -> str:
         return f"{self.names.full_name(row)} has no value: {self.rows[row].reading.absent}"
 
-    def kinds_of(self, row: Row) -> int:
-        """The row's kinds, from its value if need be. UNCHECKED if that cannot be read."""
-        reading = row.reading
-        if reading.kinds == UNCHECKED and row.stored and not reading.absent:
-            try:
-                with reading_file(row.stored.path):
-                    kinds = scan_kinds(_checked(row.stored, reading), row.stored.path)
-                row.reading = reading._replace(kinds=kinds)
-            except NotRecordedError as error:
-                self.warnings.append(str(error))
-                row.reading = reading._replace(absent=str(error))
-        return row.reading.kinds
+    def _kinds(self, row: Row) -> int:
+        try:
+            return scanned_kinds(row)
+        except NotRecordedError as error:
+            self.warnings.append(str(error))
+            return UNCHECKED
 
     def _read(self, number: int, index: Any) -> Array:
         row = self.rows[number]
@@ -129,7 +135,7 @@ class DumpTrace(Trace):
             case "execution":
                 return self._executions()
             case "kinds":
-                return list(map(self.kinds_of, rows))
+                return list(map(self._kinds, rows))
             case "value":
                 return [-1 if row.reading.absent else 0 for row in rows]
             case "dump_size":
@@ -158,6 +164,15 @@ class DumpTrace(Trace):
         for name, column in stats_columns([stats or Stats() for stats in numbers]).items():
             self.columns[name] = column[chosen].astype(int if name in Stats._fields[:4] else float)
         return self.columns
+
+
+def scanned_kinds(row: Row) -> int:
+    """The row's kinds. Its value is read for them at most once."""
+    if row.reading.kinds == UNCHECKED and row.stored and not row.reading.absent:
+        with reading_file(row.stored.path):
+            kinds = scan_kinds(_checked(row.stored, row.reading), row.stored.path)
+        row.reading = row.reading._replace(kinds=kinds)
+    return row.reading.kinds
 
 
 def _checked(stored: Stored, reading: Reading) -> TensorProto:

@@ -13,6 +13,8 @@ _LIBRARY = re.compile(
     r".*[/\\](?:(?:site|dist)-packages|lib[/\\]python3\.\d+|Lib)[/\\](.*)"
     r"|.*?(<frozen .*|__autograph_generated_file.*|tensorflow[/\\]python[/\\].*)"
 )
+# Every stack ends in the debugger, and in the code that calls it for each op.
+_PLUMBING = re.compile(r"tensorflow.python.(debug|framework|eager.execute)\b")
 _LOST = Frame("<lost>", 0, user=False)
 
 
@@ -47,5 +49,8 @@ class Stacks:
             except DecodeError:
                 ids = []
             self.unused.difference_update(ids)
-            self._stacks[location] = tuple(self._frames.get(id, _LOST) for id in ids)
+            stack = [self._frames.get(id, _LOST) for id in ids]
+            while stack and not stack[-1].user and _PLUMBING.match(stack[-1].file):
+                stack.pop()
+            self._stacks[location] = tuple(stack)
         return self._stacks[location]

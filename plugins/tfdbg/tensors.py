@@ -4,6 +4,7 @@ import math
 import mmap
 import os
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from google.protobuf.message import DecodeError
 from tensorstep.core.dtypes import dtype_named
 from tensorstep.core.model import UNCHECKED, Array, Stats
 from tensorstep.core.statistics import kinds_in
-from tensorstep.plugins.tfdbg.tfdbg_pb2 import TensorProto
+from tensorstep.plugins.tfdbg.tfdbg_pb2 import Shape, TensorProto
 
 UNKNOWN = "unknown"
 UNINITIALISED = "it was not initialised"
@@ -21,6 +22,7 @@ _PIECE = 1 << 18  # bytes that are scanned at a time
 _MAPPED = 1 << 22  # bytes from which a value is mapped; each map holds a file descriptor
 _MOST_REPEATED = 1 << 26  # bytes that a short list may be padded to
 _MAX_RANK = 32
+_NATIVE = {name: np.dtype(name) for name in ("float32", "float64", "complex64", "complex128")}
 
 
 class _Type(NamedTuple):
@@ -86,29 +88,36 @@ def can_be_non_finite(dtype: str) -> bool:
 
 def describe_tensor(tensor: TensorProto) -> Reading:
     """Raises DecodeError if the shape and the data disagree."""
-    shape = tuple([dim.size for dim in tensor.tensor_shape.dim])
-    if (kind := _TYPES.get(tensor.dtype)) is None:
-        return Reading(shape=shape, absent=f"its dtype has the unknown code {tensor.dtype}")
+    code, content = tensor.dtype, tensor.tensor_content
+    size = len(content) or tensor.content_size
+    field = not size and code in _TYPES and _TYPES[code].field
+    listed = len(getattr(tensor, field)) if field else 0
+    reading = _describe(code, tensor.tensor_shape.SerializeToString(), size, listed)
+    if content and reading.dtype in _NATIVE:  # at hand, and no slow import is needed
+        kinds = kinds_in(np.frombuffer(content, _NATIVE[reading.dtype]))
+        return Reading(reading.dtype, reading.shape, kinds)
+    return reading
+
+
+@lru_cache(4096)
+def _describe(code: int, packed_shape: bytes, size: int, listed: int) -> Reading:
+    shape = tuple(dim.size for dim in Shape.FromString(packed_shape).dim)
+    if (kind := _TYPES.get(code)) is None:
+        return Reading(shape=shape, absent=f"its dtype has the unknown code {code}")
     if not kind.field:
         return Reading(kind.name, shape, 0, absent=f"a {kind.name} is opaque")
-    count = math.prod(shape)
-    if len(shape) > _MAX_RANK or (shape and min(shape) <= 0 and not _is_empty(shape)):
+    if len(shape) > _MAX_RANK or min(shape, default=0) < 0 or math.prod(filter(None, shape)) >> 56:
         raise DecodeError("its shape is impossible")
-    content = tensor.tensor_content
-    if size := len(content) or tensor.content_size:
-        if size != count * kind.itemsize:
-            raise DecodeError("its shape and its size disagree")
-    elif count:
-        listed, odd = divmod(len(getattr(tensor, kind.field)), 1 + kind.name.startswith("complex"))
-        if not listed and not odd:
+    count = math.prod(shape)
+    if size and size != count * kind.itemsize:
+        raise DecodeError("its shape and its size disagree")
+    if count and not size:
+        if not listed:
             return Reading(kind.name, shape, 0, absent=UNINITIALISED)
+        listed, odd = divmod(listed, 1 + kind.name.startswith("complex"))
         if odd or not 0 <= (count - listed) * (kind.itemsize or 8) <= _MOST_REPEATED:
             raise DecodeError("its shape and its elements disagree")
-    if not count or not can_be_non_finite(kind.name):
-        return Reading(kind.name, shape, 0)
-    if content and kind.itemsize > 2:  # at hand, and of a dtype that needs no slow import
-        return Reading(kind.name, shape, kinds_in(np.frombuffer(content, kind.name)))
-    return Reading(kind.name, shape)
+    return Reading(kind.name, shape, UNCHECKED if count and can_be_non_finite(kind.name) else 0)
 
 
 def elements(tensor: TensorProto, path: str = "", *, mapped: bool = False) -> Array:
@@ -140,10 +149,6 @@ def scan_kinds(tensor: TensorProto, path: str) -> int:
                 raise DecodeError("the file ends early")
             kinds |= kinds_in(piece.view(dtype))
     return kinds
-
-
-def _is_empty(shape: tuple[int, ...]) -> bool:
-    return min(shape) == 0 and math.prod(filter(None, shape)) < 1 << 56
 
 
 def _dtype_of(tensor: TensorProto) -> np.dtype[Any]:

@@ -8,7 +8,6 @@ from typing import Any
 from google.protobuf.message import DecodeError
 
 from tensorstep.core.graph_ops import FORWARDING_OPS
-from tensorstep.core.model import Site
 from tensorstep.plugins.tfdbg.edges import Edges, Key, inputs_first, numbered
 from tensorstep.plugins.tfdbg.folder import (
     GraphFile,
@@ -20,8 +19,8 @@ from tensorstep.plugins.tfdbg.folder import (
 )
 from tensorstep.plugins.tfdbg.graph import fed_tensor
 from tensorstep.plugins.tfdbg.health import is_identity, read_summary, vector_in
-from tensorstep.plugins.tfdbg.partitions import Partitions
-from tensorstep.plugins.tfdbg.rows import NOT_DUMPED, DumpTrace, Row, damage
+from tensorstep.plugins.tfdbg.partitions import LazySites, Partitions
+from tensorstep.plugins.tfdbg.rows import NOT_DUMPED, DumpTrace, Row, collector_paused, damage
 from tensorstep.plugins.tfdbg.tensors import Reading
 from tensorstep.plugins.tfdbg.tfdbg_pb2 import GraphDef
 
@@ -29,6 +28,7 @@ from tensorstep.plugins.tfdbg.tfdbg_pb2 import GraphDef
 class V1Dump:
     """`files` has the row of each tensor file. `spare_graphs` stand in for missing ones."""
 
+    @collector_paused()
     def __init__(self, folders: Iterable[str], spare_graphs: Sequence[GraphDef] = ()) -> None:
         self.warnings: list[str] = []
         self._mismatches: list[str] = []
@@ -37,7 +37,7 @@ class V1Dump:
         runs = [run for folder in folders for run in list_runs(folder, self.warnings)]
         self.runs = sorted(runs, key=lambda run: run.start)
         self._spares = [(graph.node[0].device, graph) for graph in spare_graphs if graph.node]
-        self._sites: list[Site] = []
+        self._sites = LazySites()
         self._site_numbers: dict[tuple[Any, ...], int] = {}
         self._aliases: dict[str, str] = {}
         self._loaded: tuple[list[GraphFile], Partitions, dict[tuple[str, str], int]] | None = None
@@ -112,6 +112,8 @@ class V1Dump:
 
     def _tensor_rows(self, dumped: dict[str, list[Row]], rows: list[Row]) -> list[Row]:
         """The rows that stand for a tensor. Where only summaries were dumped, these are added."""
+        if len(dumped) == 1 and (plain := dumped.get("DebugIdentity")):
+            return plain
         best = max(dumped, key=lambda op: (is_identity(op), op == "DebugNumericSummary"))
         chosen = dumped[best]
         if not is_identity(best):
@@ -132,9 +134,11 @@ class V1Dump:
         key = (device, name, node and (node.op, *node.inputs, "^", *node.control_inputs))
         if key not in self._site_numbers:
             self._site_numbers[key] = len(self._sites)
-            self._sites.append(site := partitions.site(device, name))
-            if (spelt := node.definition.name if node else name) != site.name:
-                self._aliases[spelt] = site.name
+            self._sites.nodes.append((partitions, device, name))
+            if feed := fed_tensor(name):
+                self._aliases[name] = feed[0]
+            elif node and (spelt := node.definition.name) != name:
+                self._aliases[spelt] = name
         return self._site_numbers[key]
 
     def _check_order(self, dumps: Iterable[Sequence[Row]]) -> None:

@@ -1,26 +1,36 @@
 """Debugger V2 file sets as a Trace: eager ops and the ops inside graphs, merged by time."""
 
-from bisect import bisect_left
+import struct
+import sys
+from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from itertools import filterfalse, pairwise
+from operator import attrgetter
 
-from tensorstep.core.graph_ops import graph_op_phase, graph_op_role
+from tensorstep.core.graph_ops import FORWARDING_OPS, graph_op_phase, graph_op_role
 from tensorstep.core.model import Role, Site
 from tensorstep.plugins.tfdbg.eager import EagerOps, Outputs
 from tensorstep.plugins.tfdbg.edges import Edges, Key, inputs_first, numbered
 from tensorstep.plugins.tfdbg.functions import Functions, GraphOp
-from tensorstep.plugins.tfdbg.records import DEBUG_EVENT, read_events
-from tensorstep.plugins.tfdbg.rows import NOT_DUMPED, DumpTrace, Row, Stored
+from tensorstep.plugins.tfdbg.health import Mode
+from tensorstep.plugins.tfdbg.records import DEBUG_EVENT, parse_event, read_events, read_records
+from tensorstep.plugins.tfdbg.rows import NOT_DUMPED, DumpTrace, Row, Stored, collector_paused
 from tensorstep.plugins.tfdbg.stacks import Stacks
-from tensorstep.plugins.tfdbg.tensors import UNKNOWN
+from tensorstep.plugins.tfdbg.tensors import UNKNOWN, Reading
+from tensorstep.plugins.tfdbg.tfdbg_pb2 import DebugEvent
 
+_TIME, _TIME_TAG = struct.Struct("<xd"), 9
+_SHORT, _MOST_KNOWN = 512, 1 << 15  # bytes of a record that is remembered, and how many are
 _DEFAULT_BUFFER = 1000
+_DROPPED = Reading(absent="the circular buffer dropped it")
 _KEEP_ALL = "dump with circular_buffer_size=-1 to keep every record"
 
 
 class V2Dump:
     """Sets of one run come from several hosts. Those of later runs give later steps."""
 
+    @collector_paused()
     def __init__(self, stems: Sequence[str]) -> None:
         self._warnings: list[str] = []
         self._functions = Functions()
@@ -29,6 +39,7 @@ class V2Dump:
         self._site_numbers: dict[tuple[str, str], int] = {}
         self._dumps: dict[Key, list[Row]] = defaultdict(list)
         self._eager = EagerOps(self._sites, self._functions, self._outputs)
+        self._dropped_before: list[Row] = []  # the first traces to survive a circular buffer
         self._run_starts: dict[str, float] = {}
         self._facts = {"format": "tfdbg Debugger V2 dump"}
         source: dict[str, dict[int, str]] = {}
@@ -39,13 +50,13 @@ class V2Dump:
             rows += self._read_set(stem, stacks)
         if len(stems) > 1:
             for dumped in self._dumps.values():
-                dumped.sort(key=lambda row: row.time)
+                dumped.sort(key=attrgetter("time"))
         self._functions.finish({key[0] for key in self._dumps})
         self._describe_graph_sites()
         self._eager.finish()
         self.trace = DumpTrace(self._sites, self._connected(rows), self._warnings)
         self.trace.source = source
-        modes = ", ".join(self._outputs.modes)
+        modes = ", ".join(mode.name for mode in Mode if mode in self._outputs.modes)
         self.trace.info.update(self._facts, mode=modes, runs=", ".join(self._run_starts))
 
     def _read_set(self, stem: str, stacks: Stacks) -> list[Row]:
@@ -59,25 +70,39 @@ class V2Dump:
         self._report_loss(f"{stem}.execution", count, lost)
         intact = len(self._warnings)
         traced = self._read_traces(path := f"{stem}.graph_execution_traces")
-        self._report_loss(path, len(traced), len(self._warnings) == intact and self._calls_cut())
+        if self._report_loss(
+            path, len(traced), len(self._warnings) == intact and self._calls_cut()
+        ):
+            self._dropped_before += traced[:1]
         return traced + eager
 
     def _read_traces(self, path: str) -> list[Row]:
-        rows, dumps, read = [], self._dumps, self._outputs.read
-        devices: dict[str, str] = {}  # so that rows share the string
-        for event, start, size in read_events(path, self._warnings):
-            if event is None:
+        rows = []
+        # Most records differ from an earlier one only in the time that they start with.
+        known: dict[bytes, tuple[list[Row], int, int, Reading, str]] = {}
+        for payload, start, size in read_records(path, self._warnings):
+            if payload and (facts := known.get(payload[_TIME.size :])):
+                [time] = _TIME.unpack_from(payload)
+            elif payload and (event := parse_event(payload, path, self._warnings)):
+                time, facts = event.wall_time, self._trace_facts(event.graph_trace, path)
+                if size < _SHORT and len(known) < _MOST_KNOWN and payload[0] == _TIME_TAG:
+                    known[payload[_TIME.size :]] = facts
+            else:
                 continue
-            trace = event.graph_trace
-            key = (trace.graph_id, trace.op_name, trace.slot)
-            dumped = dumps[key]
-            site = dumped[0].site if dumped else self._site_number(*key[:2])
-            reading = read(trace.mode, trace.tensor, path)
+            dumped, site, slot, reading, device = facts
             stored = None if reading.absent else Stored(path, start, size, DEBUG_EVENT)
-            device = devices.setdefault(device := trace.device, device)
-            dumped.append(row := Row(site, key[2], event.wall_time, reading, device, stored))
+            dumped.append(row := Row(site, slot, time, reading, device, stored))
             rows.append(row)
         return rows
+
+    def _trace_facts(
+        self, trace: DebugEvent.GraphTrace, path: str
+    ) -> tuple[list[Row], int, int, Reading, str]:
+        graph, name, slot = trace.graph_id, trace.op_name, trace.slot
+        dumped = self._dumps[graph, name, slot]
+        site = dumped[0].site if dumped else self._site_number(graph, name)
+        reading = self._outputs.read(trace.mode, trace.tensor, path)
+        return dumped, site, slot, reading, sys.intern(trace.device)
 
     def _calls_cut(self) -> bool:
         """Whether a function's first op was recorded less often than the function ran."""
@@ -88,7 +113,7 @@ class V2Dump:
                 return True
         return False
 
-    def _report_loss(self, path: str, count: int, proven: bool) -> None:
+    def _report_loss(self, path: str, count: int, proven: bool) -> bool:
         """The circular buffer leaves no mark of what it dropped."""
         if proven and not count:
             self._warnings.append(f"{path} is empty: the program ended before it was flushed")
@@ -97,6 +122,7 @@ class V2Dump:
                 f"{path} {'holds' if proven else 'seems to hold'} only the last {count} records, "
                 f"so an earlier NaN or Inf would be missing; {_KEEP_ALL}"
             )
+        return proven or count == _DEFAULT_BUFFER
 
     def _site_number(self, graph: str, name: str) -> int:
         if (graph, name) not in self._site_numbers:
@@ -146,19 +172,33 @@ class V2Dump:
                 dumps.setdefault(key, []).append(row)
                 results[key] = ("Identity", [result])
         producer = self._functions.producer
-        for graph in list(self._functions.graphs.values()):
-            for key in graph.arguments:
-                if key not in dumps and not producer(key)[1]:
-                    dumps[key] = [Row(self._site_number(*key[:2]), 0, 0, NOT_DUMPED, listed=False)]
+        self._add_unseen(dumps)
         rows = numbered([*stand_ins, *rows])
-        Edges(dumps, lambda key: results.get(key) or producer(key), causal=True).connect()
-        ends = sorted([*self._eager.step_ends(), *sorted(self._run_starts.values())[1:]])
-        rows = [row for row in rows if row not in stand_ins]
-        step = last = 0
-        for row in rows:
-            if not stand_ins.keys().isdisjoint(row.inputs):
-                row.inputs = [stand_ins.get(source, source) for source in row.inputs]
-            if (ended := bisect_left(ends, row.time)) != last:
-                step, last = step + (row is not rows[0]), ended
-            row.step = step
+        Edges(dumps, lambda key: results.get(key) or producer(key), causal=True).connect(stand_ins)
+        rows = list(filterfalse(stand_ins.__contains__, rows))
+        self._number_steps(rows)
         return inputs_first(rows)
+
+    def _add_unseen(self, dumps: dict[Key, list[Row]]) -> None:
+        """Rows for operands that the dump lacks, so that their readers do not seem to have none."""
+        firsts = {row.site for row in self._dropped_before}
+        for graph in list(self._functions.graphs.values()):
+            sites = [self._site_number(graph.id, name) for name in graph.ops]
+            dropped = next((index for index, site in enumerate(sites) if site in firsts), 0)
+            for index, (name, op) in enumerate(graph.ops.items()):
+                key = (graph.id, name, 0)
+                if op.op == "Placeholder":
+                    if key not in dumps and not self._functions.producer(key)[1]:
+                        dumps[key] = [Row(sites[index], 0, 0, NOT_DUMPED, listed=False)]
+                elif index < dropped and op.inputs and op.op not in FORWARDING_OPS:
+                    dumps[key] = [
+                        Row(sites[index], 0, 0, _DROPPED, listed=False),
+                        *dumps.get(key, ()),
+                    ]
+
+    def _number_steps(self, rows: list[Row]) -> None:
+        ends = [*self._eager.step_ends(), *sorted(self._run_starts.values())[1:]]
+        cuts = {0, len(rows), *(bisect_right(rows, end, key=attrgetter("time")) for end in ends)}
+        for step, (first, last) in enumerate(pairwise(sorted(cuts))):
+            for row in rows[first:last]:
+                row.step = step

@@ -38,7 +38,7 @@ def test_a_cut_tensor_file_costs_only_its_value(dumps, tmp_path, kept):
     root = dumps.copy("tf222_nan_step", tmp_path / "dump")
     [path] = root.glob("*/xent/Mean_0_*")
     path.write_bytes(path.read_bytes()[:kept])
-    others = [name for name in dumps.open("tf222_nan_step").find("has_nan").names()]
+    others = dumps.open("tf222_nan_step").find("has_nan").names()
     others.remove("xent/Mean:0")
     trace = ts.open(root)
     assert trace.warnings == [f"{path} is cut off or damaged"]
@@ -67,8 +67,10 @@ def test_a_cut_graph_or_metadata_file_costs_no_tensor(dumps, tmp_path, pattern):
 def test_a_file_that_changes_after_opening_is_named(writer):
     writer.graph(x=["Const"])
     path = writer.tensor("x", 1, np.ones(1 << 21, np.float32))
-    trace = ts.open(writer.root)
+    trace, dump = ts.open(writer.root), tf_debug.DebugDumpDir(writer.root)
     os.truncate(path, 1 << 20)
+    with pytest.warns(UserWarning, match=path.name):
+        assert dump.find(tf_debug.has_inf_or_nan) == []
     with pytest.raises(ts.NotRecordedError, match=path.name):
         trace["x"].value()
     with pytest.raises(ts.NotRecordedError, match=path.name):

@@ -110,3 +110,29 @@ def test_a_long_chain_needs_no_recursion(writer):
     assert dump.transitive_inputs("n4999") == [f"n{i}" for i in range(4998, -1, -1)]
     assert dump.find_some_path("n0", "n4999") == [f"n{i}" for i in range(5000)]
     assert edges(dump.trace["n4999"]) == [("n0:0", 0)]
+
+
+def test_an_operand_that_the_circular_buffer_dropped_is_marked(dumps):
+    [operand] = dumps.open("v2_ring_buffer")["gradient_tape/Reciprocal"].inputs
+    with pytest.raises(ts.NotRecordedError, match="Softmax:0 has no value: the circular buffer"):
+        operand.value()
+
+
+@pytest.mark.parametrize(
+    ("name", "tensor", "culprit"),
+    [
+        ("tf113_nan_step", "", "xent/Log:0"),
+        ("tf222_nan_step", "", "xent/Log:0"),
+        ("tf113_two_devices", "", "first_bad:0"),
+        ("tf222_two_devices", "", "first_bad:0"),
+        ("tf222_loop", "", "loop/sq:0"),
+        ("tf222_runs", "", "mul:0"),
+        ("flow_functions", "", "while/grow:0"),
+        ("v2_full_tensor", "eager/step_1", "Log:0"),
+        ("v2_concise_health", "eager/step_1", "Log:0"),
+        ("v2_full_health", "eager/step_1", "Log:0"),
+    ],
+)
+def test_why_follows_the_edges_to_the_birth(dumps, name, tensor, culprit):
+    response = ts.Session(ts.Registry(), dumps.open(name)).execute(f"why {tensor}")
+    assert response.result.verdict.culprit.tensor == culprit

@@ -37,13 +37,14 @@ def test_ops_times_and_stacks(dumps, mode):
         assert tensor.device == record["device"]
         assert start + tensor.time == pytest.approx(record["wall_time"], abs=1e-6)
         assert list(tensor.site.frame[:3]) == record["user_frame"]
+        assert not any("dumping_callback" in frame.file for frame in tensor.site.stack)
         if "name" in record:
             assert (tensor.site.name, list(tensor.site.inputs)) == (
                 record["name"],
                 record["inputs"],
             )
         else:
-            assert len(tensor.site.stack) == record["stack_depth"]
+            assert 2 <= len(tensor.site.stack) < record["stack_depth"]
             assert len(tensor.inputs) == len(record["input_ids"]) or record["graph_id"]
 
 
