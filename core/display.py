@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from tensorstep.core.document import Document
@@ -24,6 +24,17 @@ class Displayable(ABC):
 
 def load_notebook_frontend() -> None:
     """In a Jupyter kernel, do what `%load_ext tensorstep` does. Elsewhere, nothing."""
-    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
-    if hasattr(shell, "kernel"):
-        shell.extension_manager.load_extension("tensorstep")  # type: ignore[union-attr]
+    if hasattr(shell := _shell(), "kernel"):
+        shell.extension_manager.load_extension("tensorstep")
+
+
+def cell_name(filename: str) -> str | None:
+    """`In[3]`, if this is the made-up file of an IPython cell."""
+    label = (shell := _shell()) and shell.compile.format_code_name(filename)
+    return str(label[1]) if label else None
+
+
+def _shell() -> Any:
+    """The running IPython, without importing it."""
+    get_ipython = getattr(sys.modules.get("IPython"), "get_ipython", None)
+    return get_ipython and get_ipython()
