@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -61,6 +62,8 @@ class Backend:
     name: str
     module: str
     attach: Callable[[Run], Tracer]
+    # The calling thread's modes, such as autocast, to be entered on another thread.
+    modes: Callable[[], AbstractContextManager[object]] | None = None
 
 
 @dataclass(frozen=True)

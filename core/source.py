@@ -4,11 +4,14 @@ import ast
 import linecache
 import os
 import site
+import sys
 import sysconfig
 import warnings
 from functools import cache
+from pathlib import Path
 from types import CodeType, FrameType, TracebackType
 
+from tensorstep.core.display import cell_name
 from tensorstep.core.model import Frame
 
 _HOME = os.path.dirname(os.path.dirname(__file__))
@@ -52,7 +55,7 @@ class Sources:
     def __init__(self, *, embed: bool = False) -> None:
         self.own_roots: tuple[str, ...] = ()  # installed code that was asked for by name
         self._embed = embed
-        self._directory = os.getcwd()
+        self._directory = Path.cwd()
         self._names: dict[str, str] = {}
         self._lines: dict[str, list[str]] = {}
         self._statements: dict[str, dict[int, tuple[int, int]]] = {}
@@ -84,7 +87,7 @@ class Sources:
 
     def name(self, filename: str) -> str:
         if filename not in self._names:
-            name = _inside_library(filename)
+            name = cell_name(filename) or _inside_library(filename)
             if name is None:
                 name = filename if filename.startswith("<") else self._relative(filename)
             self._names[filename] = name
@@ -116,9 +119,12 @@ class Sources:
         return "\n".join(self._lines.get(frame.file, [])[first - 1 : last])
 
     def _relative(self, filename: str) -> str:
-        path = os.path.join(self._directory, filename)
-        same_drive = os.path.splitdrive(path)[0] == os.path.splitdrive(self._directory)[0]
-        return os.path.relpath(path, self._directory) if same_drive else os.path.basename(path)
+        """From the current folder, or else the script's; failing both, its shortest free tail."""
+        path = Path(os.path.normpath(self._directory / filename))
+        roots = (self._directory, Path(sys.path[0] if sys.path else ""))
+        names = [path.relative_to(root) for root in roots if path.is_relative_to(root)]
+        names += [Path(*path.parts[-count:]) for count in range(1, len(path.parts))]
+        return next((name for name in map(str, names) if name not in self._lines), str(path))
 
 
 def _statement_spans(lines: list[str]) -> dict[int, tuple[int, int]]:

@@ -22,6 +22,7 @@ class Cause(StrEnum):
     UNINITIALISED = "uninitialised"
     DATA = "data"  # it entered the program that way
     LITERAL = "literal"  # the program wrote it on purpose
+    INJECTED = "injected"  # by the debugger's user, or a tap
     CONVERTED = "converted"  # a deliberate Inf turned into NaN
     PULLED = "pulled"  # a value that the forward pass masked got into a clean gradient
 

@@ -72,9 +72,14 @@ class Value(Tensor):
         """The elements; None if they are gone or cannot be read."""
         return self.record.array
 
+    def entire(self) -> Value | None:
+        """The live tensor that `record` describes, of which this one may be a view."""
+        return self
+
     def whole(self) -> Array | None:
-        """The elements of the tensor that `record` describes."""
-        return self.array()
+        """The elements of that tensor."""
+        entire = self.entire()
+        return None if entire is None else entire.array()
 
     def positions(self) -> tuple[Array, int] | None:
         """Where each element lies in its buffer, and the buffer's length in elements."""
@@ -142,6 +147,9 @@ class Preserved(Value):
 
     def array(self) -> Array | None:
         return self._array
+
+    def entire(self) -> None:
+        return None
 
     def whole(self) -> Array | None:
         same = self._original.shape == tuple(self.record.form[1])

@@ -121,10 +121,11 @@ class Ending:
         for record in self._final_records():
             flows = [flow for flow in self._guilty(record) if flow.kinds and not flow.improbable]
             for flow in flows if record.kinds & NON_FINITE and not record.taint.masked else ():
-                carried = flow.looped and record.site.name in self._carried
-                if (
-                    carried and (flow.spread or flow.origin.record.step or not flow.origin.masked)
-                ) or (not record.taint.read and not flow.origin.masked and _feeds_itself(record)):
+                born_in_loop = flow.origin.record.step > 0
+                carried = (flow.looped or born_in_loop) and record.site.name in self._carried
+                if (carried and (flow.spread or born_in_loop or not flow.origin.masked)) or (
+                    not record.taint.read and not flow.origin.masked and _feeds_itself(record)
+                ):
                     found.append((flow, record))
         if not found:
             return None

@@ -11,9 +11,9 @@ from tensorstep.core.capture.run import Clock, Run
 from tensorstep.core.capture.watch import Listener
 from tensorstep.core.model import INF, NAN, NON_FINITE, Frame, Phase, Role, Site
 from tensorstep.core.statistics import elements_of
-from tensorstep.core.verdict import Cause, Harm
+from tensorstep.core.verdict import Cause, Harm, Stop
 from tensorstep.plugins.blame.births import Births
-from tensorstep.plugins.blame.elements import strands_in
+from tensorstep.plugins.blame.elements import strands_in, taint_of
 from tensorstep.plugins.blame.ending import Ending, Finding
 from tensorstep.plugins.blame.follower import Follower
 from tensorstep.plugins.blame.lineage import Flow, Origin, worst
@@ -121,6 +121,16 @@ class Judge(Listener):
     def failed(self, op: Op, error: BaseException) -> None:
         self._ending.note_failure(op, error)
 
+    def replaced(self, value: Value) -> None:
+        record = value.record
+        partial = record.taint is not None and record.taint.partial
+        if not partial and not (value.kinds and record.taint):  # what stays bad keeps its origin
+            record.taint = None
+        if value.kinds and not _flows(value):
+            origin = self._births.note(Op(record.site, ()), value, Cause.INJECTED, value.kinds)  # type: ignore[arg-type]
+            flow = Flow(origin, value.kinds, (record.site.op,))
+            record.taint = taint_of(value, [(flow, None)], record.taint, partial)
+
     def kept(self) -> Iterable[Record]:
         record = self._culprit.record if self._culprit else None
         return [record, *record.inputs] if record else self._ending.failed_operands
@@ -128,7 +138,8 @@ class Judge(Listener):
     def finish(self, error: BaseException | None) -> None:
         self._outputs.close()
         outcome = self._run.outcome
-        if not self._culprit and (finding := self._ending.judge(error)):
+        cut_short = isinstance(error, Stop)
+        if not self._culprit and not cut_short and (finding := self._ending.judge(error)):
             self._culprit, outcome.verdict = finding.flow.origin, finding.verdict(self._run)
         outcome.absorbed = self._births.absorbed(self._culprit)
 

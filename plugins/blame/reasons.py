@@ -20,6 +20,7 @@ _BY_CAUSE = {
     Cause.UNINITIALISED: "This memory was allocated, and read before anything was written to it.",
     Cause.DATA: "The data held it already when it came into the program here.",
     Cause.LITERAL: "The program wrote it here on purpose, and nothing masked it afterwards.",
+    Cause.INJECTED: "It was injected in place of what this op made.",
     Cause.PULLED: (
         "Masking a result gives it a gradient of 0, and 0 * NaN is NaN. "
         "Mask or replace the values before this op."

@@ -11,6 +11,7 @@ from tensorstep.plugins.blame.why import Explanation
 
 _VERBS = {
     Cause.DATA: "Entered in",
+    Cause.INJECTED: "Injected into",
     Cause.LITERAL: "Written by",
     Cause.UNINITIALISED: "Allocated by",
 }

@@ -92,4 +92,6 @@ class Stopper(Listener):
         array = value.array()
         stats = None if array is None else statistics(array)
         source = run.sources.whole().get(place.file or "", {}).get(place.line or 0, "")
-        run.stop(Match(self._filter.name, place, value.dtype, value.shape, stats, source), Stop())
+        run.stop(
+            Match(self._filter.name, place, value.dtype, value.shape, stats, source), Stop(), op
+        )

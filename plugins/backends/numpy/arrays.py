@@ -11,6 +11,7 @@ from tensorstep.core.errors import TensorstepError
 from tensorstep.core.model import NON_FINITE, Array
 from tensorstep.core.statistics import elements_of, kinds_in
 
+NUMPY = (np.ndarray, np.number, np.bool_)
 _SCALARS = 4096  # a scalar cannot be referred to weakly, so the latest are kept alive instead
 
 
@@ -26,18 +27,19 @@ class NumpyValue(Value):
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self.array().shape
+        return tuple(self.array().shape)
 
     def array(self) -> Array:
         array = plain(self.item)
         return array if self.index is None else np.asarray(array[self.index])
 
-    def whole(self) -> Array | None:
-        if self.record.layout is None:  # it describes all of a buffer, or a scalar
-            root = root_of(self.item) if isinstance(self.item, np.ndarray) else self.item
-            return plain(root) if np.shape(root) == self.record.form[1] else None
-        source = self.record.layout()
-        return None if source is None else plain(source)
+    def entire(self) -> "NumpyValue | None":
+        if not isinstance(self.item, np.ndarray):
+            return self
+        record = self.record  # its layout finds the view that it describes, if it is of a view
+        source = record.layout() if record.layout else root_of(self.item)
+        fits = source is not None and source.shape == record.form[1]
+        return NumpyValue(record, source) if fits else None
 
     def positions(self) -> tuple[Array, int] | None:
         array = self.item
@@ -64,6 +66,7 @@ class Arrays:
     """An array's record is that of the last op that wrote into its buffer."""
 
     def __init__(self) -> None:
+        self.following = False  # whether any array or scalar has been non-finite
         self.followed_scalars: dict[int, tuple[Any, Record]] = {}
         self._buffers: dict[int, tuple[weakref.ref[Array], Record]] = {}
         self._scalars: dict[int, tuple[Any, Record]] = {}
@@ -95,6 +98,11 @@ class Arrays:
 
     def clear(self) -> None:
         self._buffers.clear()
+
+    def live(self, record: Record) -> NumpyValue | None:
+        roots = (reference() for reference, own in list(self._buffers.values()) if own is record)
+        root = next(roots, None)
+        return None if root is None else NumpyValue(record, root).entire()
 
     def origin_of(self, array: Array) -> NumpyValue | None:
         """The followed array that this one shares memory with, or is a copy or an element of."""
@@ -134,7 +142,8 @@ def _holds(source: Array, copy: Array, kinds: int) -> bool:
     if not copy.ndim:
         return True
     if source.size == copy.size:
-        return np.array_equal(*(elements_of(a, NON_FINITE).ravel() for a in (source, copy)))
+        one, other = (elements_of(array, NON_FINITE).ravel() for array in (source, copy))
+        return np.array_equal(one, other)
     if not source.ndim or source.shape[-1] != copy.shape[-1]:
         return False
     columns = (elements_of(a, NON_FINITE).reshape(-1, a.shape[-1]).any(0) for a in (source, copy))

@@ -32,7 +32,8 @@ _ROLES = {
         "stack vstack hstack dstack column_stack append insert delete tile repeat roll flip copy "
         "array asarray ascontiguousarray reshape ravel flatten triu tril diag pad full full_like "
         "fill fill_diagonal put putmask place sort unique shuffle permutation item numpy to_numpy "
-        "deepcopy train_test_split masked_invalid filled"
+        "deepcopy train_test_split masked_invalid filled zeros zeros_like ones ones_like eye "
+        "arange linspace"
     ),
     Role.MIX: _names("mean average median std var sum prod min max percentile quantile matmul dot"),
 }
@@ -48,21 +49,7 @@ _SAVES = _names("save savez savez_compressed savetxt tofile dump savemat save_fi
 _COMPILERS = _names("numba keras tf_keras taichi warp cupy marshal")
 _IN_PLACE = {
     getattr(operator, f"i{name}"): name
-    for name in [
-        "add",
-        "sub",
-        "mul",
-        "truediv",
-        "floordiv",
-        "mod",
-        "pow",
-        "matmul",
-        "and",
-        "or",
-        "xor",
-        "lshift",
-        "rshift",
-    ]
+    for name in _names("add sub mul truediv floordiv mod pow matmul and or xor lshift rshift")
 }
 
 
@@ -73,6 +60,12 @@ class Kind:
     package: str
     writes_first: bool = False
     numpy: bool = False  # whether it is NumPy's own, or an operator
+
+    def computes_with(self, number: object) -> bool:
+        """Whether a number among the arguments is an operand, and not an axis or a bound."""
+        if self.role is Role.MOVE:
+            return isinstance(number, float | np.floating)
+        return self.role in (Role.MAP, Role.DECIDE) and self.name not in ("clip", "round", "around")
 
     @property
     def routable(self) -> bool:
@@ -139,6 +132,8 @@ class Kinds:
         role = next((role for role, names in _ROLES.items() if name in names), None)
         if role is None and (name.startswith("nan") or (package == "pandas" and name == "mean")):
             role = Role.SKIP_NAN
+        elif role is None and str(module).startswith("numpy.random"):
+            role = Role.MIX
         elif role is None and cls is np.ufunc:
             role = Role.MIX if function.signature else Role.MAP
         is_numpy = package in ("numpy", "_operator") or cls is np.ufunc

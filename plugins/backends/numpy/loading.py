@@ -1,5 +1,8 @@
 """Gets instrumented code into the user's modules: at import, and where they are loaded already."""
 
+import __future__
+
+import ast
 import gc
 import linecache
 from collections.abc import Iterator
@@ -8,9 +11,13 @@ from importlib.machinery import ModuleSpec, SourceFileLoader
 from types import CodeType, FunctionType
 
 from tensorstep.core.capture.run import Run
+from tensorstep.core.display import cell_name
 from tensorstep.core.errors import describe
-from tensorstep.core.source import silenced_warnings
+from tensorstep.core.source import parse_quietly, silenced_warnings
 from tensorstep.plugins.backends.numpy.rewrite import instrument
+
+# In a notebook, a cell inherits this from the cells before it.
+_ANNOTATIONS = __future__.annotations.compiler_flag
 
 
 class Instrumenter:
@@ -21,7 +28,7 @@ class Instrumenter:
     def module(self, code: CodeType, source: bytes) -> CodeType:
         """The instrumented code of a module; its own, and a gap, if that cannot be made."""
         try:
-            instrumented = instrument(source, code.co_filename)
+            instrumented = instrument(source, code.co_filename, code.co_flags & _ANNOTATIONS)
         except Exception as error:
             name = self._run.sources.name(code.co_filename)
             self._run.gap(f"NumPy ops in {name} were not seen ({describe(error)})")
@@ -40,7 +47,8 @@ class Instrumenter:
             by_file.setdefault(function.__code__.co_filename, []).append(function)
         for filename in filter(self._run.sources.is_users, by_file):
             linecache.checkcache(filename)
-            versions = _versions("".join(linecache.getlines(filename)), filename)
+            flags = by_file[filename][0].__code__.co_flags & _ANNOTATIONS
+            versions = _versions("".join(linecache.getlines(filename)), filename, flags)
             self._originals.update((id(new), (new, old)) for old, new in versions.items())
             for function in by_file[filename]:
                 if new := versions.get(function.__code__):
@@ -72,12 +80,22 @@ class _Loader(SourceFileLoader):
 
 
 @lru_cache(maxsize=1024)
-def _versions(source: str, filename: str) -> dict[CodeType, CodeType]:
+def _versions(source: str, filename: str, flags: int) -> dict[CodeType, CodeType]:
     """Instrumented code by the plain code that it stands for. Code objects compare by content."""
-    try:
+    flags |= ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+
+    def compiled(statements: list[ast.stmt]) -> CodeType:
         with silenced_warnings():
-            plain = compile(source, filename, "exec", dont_inherit=True)
-        return dict(_pairs(plain, instrument(source, filename)))
+            return compile(ast.Module(statements, []), filename, "exec", flags, dont_inherit=True)
+
+    try:
+        body = parse_quietly(source).body
+        plain, instrumented = compiled(body), instrument(source, filename, flags)
+        versions = dict(_pairs(plain, instrumented))
+        if cell_name(filename):  # IPython compiles each statement alone, into other bytecode
+            constants = tuple(item for node in body for item in compiled([node]).co_consts)
+            versions.update(_pairs(plain.replace(co_consts=constants), instrumented))
+        return versions
     except (SyntaxError, ValueError, RecursionError):
         return {}
 

@@ -23,51 +23,21 @@ _OPERATORS = {
 # These decorators compile a function from its bytecode.
 _COMPILERS = re.compile(r"jit|numba|vectorize|stencil|cfunc|overload|intrinsic|kernel|compile")
 _NEVER_OPS = frozenset(
-    [
-        "super",
-        "len",
-        "range",
-        "enumerate",
-        "zip",
-        "isinstance",
-        "issubclass",
-        "hasattr",
-        "getattr",
-        "setattr",
-        "type",
-        "id",
-        "iter",
-        "next",
-        "locals",
-        "globals",
-        "vars",
-        "dir",
-        "eval",
-        "exec",
-        "breakpoint",
-        "list",
-        "tuple",
-        "dict",
-        "set",
-        "sorted",
-        "reversed",
-        "map",
-        "filter",
-        "open",
-        "slice",
-    ]
+    "super len range enumerate zip isinstance issubclass hasattr getattr setattr type id iter "
+    "next locals globals vars dir eval exec breakpoint list tuple dict set sorted reversed map "
+    "filter open slice".split()
 )
 _PLACEHOLDER = "\0tensorstep "
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 
-def instrument(source: str | bytes, filename: str) -> CodeType:
+def instrument(source: str | bytes, filename: str, flags: int = 0) -> CodeType:
     """The module's code, with its probes among its constants, so that it needs no new name."""
     tree = parse_quietly(source)
     rewriter = _Rewriter(tree)
     tree = ast.fix_missing_locations(rewriter.visit(tree))
     with silenced_warnings():
-        code = compile(tree, filename, "exec", dont_inherit=True)
+        code = compile(tree, filename, "exec", flags, dont_inherit=True)
     return _with_probes(code, rewriter.probes)
 
 
@@ -252,19 +222,7 @@ class _Rewriter(ast.NodeTransformer):
 
 # Names that users' classes share with those of libraries, whose calls are ops.
 _LIBRARY_VERBS = frozenset(
-    [
-        "fit",
-        "transform",
-        "fit_transform",
-        "predict",
-        "normal",
-        "uniform",
-        "softmax",
-        "sigmoid",
-        "norm",
-        "solve",
-        "inv",
-    ]
+    "fit transform fit_transform predict normal uniform softmax sigmoid norm solve inv".split()
 )
 
 

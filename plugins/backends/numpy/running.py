@@ -31,14 +31,12 @@ class RunningFrames:
             if self._run.sources.is_users(frame.f_code.co_filename):
                 return
             frame = frame.f_back
-        if frame is None:
-            return
-        if sys.gettrace() is not None or not interpreter.SUPPORTED:
-            self._unseen(frame, "another tracer is on" if sys.gettrace() else "on this Python")
-        elif follower := self._follower(frame):
-            frame.f_trace = follower
-            self._frames.append(frame)
+        if sys.gettrace() is None and interpreter.SUPPORTED:
+            if frame and self._follower(frame):
+                self._frames.append(frame)
             sys.settrace(self._called)
+        elif frame:
+            self._unseen(frame, "another tracer is on" if sys.gettrace() else "on this Python")
 
     def stop(self) -> None:
         if sys.gettrace() == self._called:

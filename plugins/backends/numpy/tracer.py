@@ -3,7 +3,7 @@
 import sys
 from types import CodeType
 
-from tensorstep.core.capture.record import Op, Value
+from tensorstep.core.capture.record import Op, Record, Value
 from tensorstep.core.capture.run import Run
 from tensorstep.core.capture.tracer import Tracer
 from tensorstep.core.model import Array
@@ -29,7 +29,7 @@ class NumpyTracer(Tracer):
         probes.active = self._outer
         self._running.stop()
         self._ops.arrays.clear()
-        if not self._run.settings.launched:
+        if not self._run.settings.launched or self._run.detached:
             self._instrumenter.restore_all()
 
     def crashed(self, error: BaseException) -> None:
@@ -40,6 +40,9 @@ class NumpyTracer(Tracer):
 
     def recognise(self, array: Array) -> Value | None:
         return self._ops.arrays.origin_of(array)
+
+    def live(self, record: Record) -> Value | None:
+        return self._ops.arrays.live(record)
 
     def prepare(self, code: CodeType, source: bytes) -> CodeType:
         return self._instrumenter.module(code, source)

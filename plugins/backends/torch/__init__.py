@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING
 
 from tensorstep.core.extensions import Backend
@@ -14,10 +15,16 @@ if TYPE_CHECKING:
 
 @hookimpl
 def tensorstep_backends() -> list[Backend]:
-    return [Backend("torch", "torch", _attach)]
+    return [Backend("torch", "torch", _attach, _modes)]
 
 
 def _attach(run: Run) -> Tracer:
     from tensorstep.plugins.backends.torch.tracer import TorchTracer
 
     return TorchTracer(run)
+
+
+def _modes() -> AbstractContextManager[object]:
+    from tensorstep.plugins.backends.torch.modes import current_modes
+
+    return current_modes()

@@ -14,7 +14,7 @@ from tensorstep.core.capture.record import LiveSite, Op, Preserved, Record, Valu
 from tensorstep.core.capture.run import Run
 from tensorstep.core.errors import describe
 from tensorstep.core.model import UNCHECKED, Array, Role
-from tensorstep.plugins.backends.torch import private
+from tensorstep.plugins.backends.torch import held, private
 from tensorstep.plugins.backends.torch.places import Places
 from tensorstep.plugins.backends.torch.plans import Plan, plan_for
 from tensorstep.plugins.backends.torch.records import Records
@@ -44,6 +44,8 @@ class Ops(private.Mode):
         kwargs = kwargs or _NO_KEYWORDS
         if types and any(map(private.dispatches_itself, types)) and not private.other_modes():
             return NotImplemented  # let the subclass run it on plain tensors, which we then see
+        if plan.writes and self._records.keeper.held:  # also for writes made at the prompt
+            held.preserve(self._records.keeper, self._records.key, plan.written(args, kwargs))
         if self._run.busy:
             return plan.call(*args, **kwargs)
         try:

@@ -11,10 +11,9 @@ from tensorstep.core.capture.run import Run
 from tensorstep.core.capture.sites import stack_key
 from tensorstep.core.model import Frame, Phase, Role
 from tensorstep.plugins.backends.torch import private
-from tensorstep.plugins.backends.torch.plans import Plan, rounding_caveat
+from tensorstep.plugins.backends.torch.plans import PRODUCTS, Plan, rounding_caveat
 
 _NODES = 1 << 18  # autograd nodes whose forward op is remembered
-_PRODUCTS = ("addmm", "mm", "bmm")
 
 
 @dataclass(eq=False, slots=True)
@@ -86,7 +85,7 @@ class Places:
         phase = Phase.FORWARD if context.phase is Phase.BACKWARD else context.phase
         if role is Role.ENTER:
             op, phase = "input", Phase.INPUT
-        elif op in _PRODUCTS and frame and _calls_linear(frame):
+        elif op in PRODUCTS and frame and _calls_linear(frame):
             op = "linear"
         stack = context.stack + stack
         if any(level.function == private.COMPILED_WRAPPER for level in stack):

@@ -45,6 +45,7 @@ _PASSIVE = _names(
     "_unsafe_view unsafe_split unsafe_split_with_sizes unsafe_chunk resize_ resize_as_ "
     "record_stream is_same_size is_pinned _has_compatible_shallow_copy_type _nested_tensor_size"
 )
+PRODUCTS = _names("mm addmm bmm")  # these take conjugated operands as they are
 _READS_OUT = _names("_local_scalar_dense item is_nonzero")
 _SETTINGS = _names("p ord alpha beta min max correction threshold negative_slope min_val max_val")
 _FRAGILE = _names("div log log2 log10 log1p sqrt rsqrt exp pow reciprocal acos asin")
@@ -127,6 +128,8 @@ def plan_for(op: Any) -> Plan:
     special = each or fragile or role in (Role.ALLOCATE, Role.ENTER) or namespace != "aten"
     routine = not special and writes in ([], [0])
     call = private.kernel(op)
+    if role is Role.MIX and not passive and name not in PRODUCTS:
+        call = private.with_lazy_conjugation(call)
     return Plan(
         op, call, name, role, passive, first, numbers, writes, each, reads_out, fragile, routine
     )

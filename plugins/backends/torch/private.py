@@ -1,5 +1,6 @@
 """Every private interface of PyTorch that the backend uses."""
 
+import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -60,6 +61,21 @@ def kernel(op: Any) -> Callable[..., Any]:
     return getattr(op, "_op", op)  # type: ignore[no-any-return]
 
 
+def with_lazy_conjugation(call: Callable[..., Any]) -> Callable[..., Any]:
+    """Inside a mode, a kernel's own `conj()` views are silently read as not conjugated."""
+    keys = torch._C.DispatchKey
+
+    def guarded(*args: Any, **kwargs: Any) -> Any:
+        if not (args and isinstance(args[0], torch.Tensor) and args[0].is_complex()):
+            return call(*args, **kwargs)
+        excluded = torch._C._dispatch_tls_local_exclude_set()
+        excluded = excluded.remove(keys.Conjugate).remove(keys.Negative)
+        with torch._C._ForceDispatchKeyGuard(torch._C._dispatch_tls_local_include_set(), excluded):
+            return call(*args, **kwargs)
+
+    return guarded
+
+
 def signature(op: Any) -> tuple[str, str, list[Argument]]:
     """The namespace, name and arguments of an op. A higher-order op declares no arguments."""
     if not isinstance(op, torch._ops.OpOverload):
@@ -105,6 +121,23 @@ class Mode(_python_dispatch.TorchDispatchMode):  # type: ignore[no-untyped-call]
                 _python_dispatch._pop_mode()
             for mode in above[1:]:
                 _python_dispatch._push_mode(mode)
+
+    def suspend_when_possible(self) -> None:
+        """Inside an op or a backward pass the stack is a copy, and the mode would come back."""
+
+        def is_possible() -> bool:
+            stack = _python_dispatch._get_current_dispatch_mode_stack()
+            return current_node() is None and self in stack
+
+        def wait(*event: object) -> None:
+            if is_possible():
+                sys.setprofile(previous)
+                self.active = True
+                self.suspend()
+
+        if self.active and not is_possible():
+            previous = sys.getprofile()
+            sys.setprofile(wait)
 
 
 def unwatched() -> Any:

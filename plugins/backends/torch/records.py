@@ -11,6 +11,7 @@ from tensorstep.core.capture.record import LiveSite, Op, Record, Value
 from tensorstep.core.capture.run import Run
 from tensorstep.core.capture.tracer import Tracer
 from tensorstep.core.model import Array
+from tensorstep.plugins.backends.torch import held
 from tensorstep.plugins.backends.torch.places import Places
 from tensorstep.plugins.backends.torch.values import (
     DTYPE_NAMES,
@@ -33,6 +34,7 @@ class Records:
     def __init__(self, run: Run, tracer: Tracer, places: Places) -> None:
         self.key = f"tensorstep_{next(_RUNS)}"
         self.deferring = run.settings.defer_checks
+        self.keeper = run.window.values
         self._run = run
         self._tracer = tracer
         self._places = places
@@ -60,6 +62,8 @@ class Records:
         if not tensor.is_contiguous() or tensor.storage_offset():
             record.layout = tensor.stride(), tensor.storage_offset()
         tensor.untyped_storage().__dict__[self.key] = record
+        if self.keeper.on:
+            held.hold(self.keeper, record, tensor)
         if site.filed and (array := array_of(tensor)) is not None:
             record.kinds = self._run.store(record, array)
         elif kinds is not None:
@@ -96,7 +100,7 @@ class Records:
         """Record an op's outputs, and tell who wants to know."""
         run = self._run
         inputs = [operand.record for operand in operands if isinstance(operand, Value)]
-        deferred = (self.deferring or not outputs[0].is_cpu) and not site.after
+        deferred = (self.deferring or not outputs[0].is_cpu) and not (site.filed or site.watched)
         self.deferring |= deferred
         beneath, values = None, []
         for slot, tensor in enumerate(outputs):

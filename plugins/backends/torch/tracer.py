@@ -5,6 +5,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
+from types import FrameType
 from typing import Any
 
 import torch
@@ -51,6 +52,8 @@ class TorchTracer(Tracer):
         run.imports.when_imported(private.COMPILER_MODULE, self._run_compiled_code_eagerly)
 
     def detach(self) -> None:
+        if self._run.detached:
+            self._mode.suspend_when_possible()
         self._undo.close()
         self._places.stop = None
 
@@ -60,6 +63,9 @@ class TorchTracer(Tracer):
 
     def value_of(self, candidate: object) -> Value | None:
         return self._records.known(candidate) if isinstance(candidate, Tensor) else None
+
+    def module_frame(self) -> FrameType | None:
+        return None if self._places.context is self._places.root else self._places.stop
 
     def variables(self) -> Iterable[Value]:
         return self._models.current()

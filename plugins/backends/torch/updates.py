@@ -16,7 +16,7 @@ from tensorstep.core.capture.record import Preserved, Record, Value
 from tensorstep.core.capture.run import Clock, Run
 from tensorstep.core.model import NON_FINITE, Phase, Role
 from tensorstep.core.statistics import elements_of
-from tensorstep.plugins.backends.torch import private
+from tensorstep.plugins.backends.torch import held, private
 from tensorstep.plugins.backends.torch.models import Models, Variable, tensor_of, user_variables
 from tensorstep.plugins.backends.torch.places import Context, Places
 from tensorstep.plugins.backends.torch.records import Records
@@ -60,8 +60,10 @@ class Updates:
         stock = type(optimizer).__module__.startswith("torch.optim.")
         if stock and not closure and not _overflowed(optimizer):  # others may yet skip the update
             run.tell("updating", self._gradients(parameters))
-        traced = run.traces_optimizers or (not stock and self._is_users(optimizer))
         context = places.inner(frame, "", Phase.OPTIMIZER)
+        traced = run.traces_optimizer((id(optimizer), context)) or self._is_users(optimizer)
+        for p in parameters if self._records.keeper.held and not traced else ():
+            held.forget(self._records.keeper, (p, p.grad, *_state(optimizer, p, ()).values()))
         self._step = step = _Step(frame, (places.context, places.stop), context, traced)
         for parameter in parameters:
             if (value := self._records.known(parameter)) and value.record.taint is not None:

@@ -127,13 +127,13 @@ class TorchValue(Value):
     def array(self) -> Array | None:
         return array_of(self.tensor)
 
-    def whole(self) -> Array | None:
+    def entire(self) -> "TorchValue | None":
         dtype, shape, _ = self.record.form
         if dtype != DTYPE_NAMES[self.tensor.dtype]:
             return None
         strides, offset = self.record.layout or (torch.empty(shape, device="meta").stride(), 0)
         with private.unwatched():
-            return array_of(self.tensor.detach().as_strided(shape, strides, offset))
+            return TorchValue(self.record, self.tensor.detach().as_strided(shape, strides, offset))
 
     def positions(self) -> tuple[Array, int]:
         tensor = self.tensor

@@ -1,0 +1,121 @@
+"""What a call reads and writes, judged from its arguments."""
+
+import operator
+from collections.abc import Mapping, Sequence
+from functools import partial
+from types import BuiltinMethodType, MethodType, ModuleType, NoneType
+from typing import Any
+
+import numpy as np
+
+from tensorstep.core.capture.record import Value
+from tensorstep.core.model import Array
+from tensorstep.plugins.backends.numpy.arrays import NUMPY, NumpyValue
+from tensorstep.plugins.backends.numpy.calls import Kind
+
+Call = partial[Any]
+
+_NO_OPERANDS = (ModuleType, NoneType, list, dict, str, np.ufunc)
+
+
+def arguments_of(call: Call) -> Sequence[Any]:
+    """The receiver of a method, and all arguments but `out`."""
+    arguments = call.args
+    if type(call.func) in (MethodType, BuiltinMethodType):
+        owner = call.func.__self__  # type: ignore[attr-defined]
+        arguments = arguments if isinstance(owner, _NO_OPERANDS) else (owner, *arguments)
+    if call.keywords:
+        arguments += tuple(value for name, value in call.keywords.items() if name != "out")
+    return arguments
+
+
+def involves_arrays(arguments: Sequence[Any]) -> bool:
+    for argument in arguments:
+        if isinstance(argument, NUMPY):
+            return True
+        if type(argument) in (list, tuple) and argument and isinstance(argument[0], NUMPY):
+            return True
+    return False
+
+
+def read_by_indexing(array: Array, index: Any, *value: Any) -> Sequence[Any] | None:
+    """No more than the op picks, since looking at all would make element loops quadratic.
+
+    None if it only makes a view.
+    """
+    if not _is_basic(index):
+        return (*(value or (array,)), *(key for key in _keys(index) if isinstance(key, np.ndarray)))
+    if value:
+        return value
+    try:
+        view = _view(array, index)
+    except (IndexError, TypeError, ValueError):
+        return (array,)  # the program is about to hear of it
+    return None if view.ndim or any(key is ... for key in _keys(index)) else (view,)
+
+
+def target_of(kind: Kind, call: Call) -> Array | None:
+    """The array that the call writes into."""
+    target = call.keywords.get("out")
+    if type(call.func) is np.ufunc and len(call.args) > call.func.nin:
+        target = call.args[-1]
+    elif kind.writes_first or (kind.name == "nan_to_num" and not call.keywords.get("copy", True)):
+        target = next((a for a in arguments_of(call)[:2] if not hasattr(a, "shuffle")), None)
+    return target if isinstance(target, np.ndarray) else None
+
+
+def written_by(kind: Kind, call: Call, target: Array) -> tuple[Array, Any]:
+    """The part of the target that was written: a view, or else the target and an index."""
+    if kind.name != "setitem":
+        return target, None
+    index = call.args[1]
+    return (_view(target, index), None) if _is_basic(index) else (target, index)
+
+
+def with_swapped(call: Call, swaps: Mapping[int, Any]) -> Call:
+    """The same call, with other objects for those that have these ids."""
+
+    def swap(argument: Any) -> Any:
+        if type(argument) in (list, tuple):
+            return type(argument)(map(swap, argument))
+        return swaps.get(id(argument), argument)
+
+    function, owner = call.func, getattr(call.func, "__self__", None)
+    if id(owner) in swaps:
+        function = getattr(swaps[id(owner)], function.__name__)
+    keywords = {name: swap(value) for name, value in call.keywords.items()}
+    return partial(function, *map(swap, call.args), **keywords)
+
+
+def route(
+    call: Call, operands: Sequence[Value | float], stand_ins: Sequence[Array]
+) -> Array | None:
+    """Move the stand-ins as the op moved its floating-point operands."""
+    swaps = {
+        id(operand.item if isinstance(operand, NumpyValue) else operand): stand_in
+        for operand, stand_in in zip(operands, stand_ins, strict=True)
+        if not isinstance(operand, Value) or "float" in operand.dtype
+    }
+    if call.func is operator.getitem and id(call.args[0]) not in swaps:
+        return stand_ins[0]  # a single element, which was the operand
+    try:
+        return np.asarray(with_swapped(call, swaps)())
+    except (TypeError, ValueError, IndexError):
+        return None
+
+
+def _keys(index: Any) -> tuple[Any, ...]:
+    return index if type(index) is tuple else (index,)
+
+
+def _is_basic(index: Any) -> bool:
+    for key in _keys(index):
+        if not (type(key) in (int, slice, NoneType) or key is ... or isinstance(key, np.integer)):
+            return False
+    return True
+
+
+def _view(array: Array, index: Any) -> Array:
+    """A view also of a single element."""
+    keys = _keys(index)
+    return np.asarray(array)[keys if ... in keys else (*keys, ...)]

@@ -1,0 +1,57 @@
+"""Followed values that leave NumPy: they may be printed, saved, checked or fed to a framework."""
+
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from tensorstep.core.capture.record import Value
+from tensorstep.core.capture.run import Run
+from tensorstep.core.model import Role
+from tensorstep.plugins.backends.numpy.arrays import Arrays, NumpyValue
+from tensorstep.plugins.backends.numpy.calls import Kind
+
+_MOST_MEMBERS = 1024  # that are looked at in one container, the latest first
+_SHOWING = ("builtins", "logging", "pprint")
+
+
+class Leaving:
+    def __init__(self, run: Run, arrays: Arrays) -> None:
+        self._run = run
+        self._arrays = arrays
+
+    def shown(self, item: Any) -> None:
+        for value in self._followed_in(item, foreign=True):
+            self._run.tell("escaped", value)
+
+    def checked(self, arguments: Sequence[Any], *, foreign: bool = False) -> None:
+        for value in self._followed_in(arguments, foreign=foreign):
+            self._run.tell("checked", value)
+
+    def handed_to(self, kind: Kind, arguments: Sequence[Any]) -> None:
+        run = self._run
+        if kind.saves:
+            run.tell("saved", list(self._followed_in(arguments, depth=4, foreign=True)))
+        elif kind.role is Role.CHECK:
+            self.checked(arguments, foreign=kind.package == "math")
+        elif kind.package in _SHOWING:
+            self.shown(arguments)
+        elif self._arrays.following:  # a framework sees its own tensors' ops itself
+            for value in self._followed_in(arguments, foreign=False):
+                run.tell("escaped", value)
+
+    def _followed_in(self, item: Any, depth: int = 2, *, foreign: bool) -> Iterator[Value]:
+        if isinstance(item, np.ndarray | np.number | float):
+            if (record := self._arrays.record_of(item)) and record.taint is not None:
+                yield NumpyValue(record, item)
+        elif isinstance(item, list | tuple | dict):
+            # The base class's own iteration runs none of the user's code.
+            members = dict.values(item) if isinstance(item, dict) else item
+            plain = isinstance(item, dict) or type(item) in (list, tuple)
+            for member in islice(reversed(members), _MOST_MEMBERS) if depth and plain else ():
+                yield from self._followed_in(member, depth - 1, foreign=foreign)
+        elif foreign and not isinstance(item, str | int) and len(self._run.tracers) > 1:
+            value = self._run.value_of(item)
+            if value and value.record.taint is not None:
+                yield value

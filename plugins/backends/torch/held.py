@@ -1,0 +1,54 @@
+"""Holds tensors' storages for the debugger. A tensor itself would hold its autograd graph."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from tensorstep.core.capture.keeper import Keeper
+from tensorstep.core.capture.record import Record
+from tensorstep.core.model import Role
+from tensorstep.plugins.backends.torch import private
+from tensorstep.plugins.backends.torch.values import TorchValue, array_of, dense
+
+
+def hold(keeper: Keeper, record: Record, tensor: Tensor) -> None:
+    if record.site.role in (Role.VARIABLE, Role.ALLOCATE):
+        return
+    storage = tensor.untyped_storage()
+    if storage.resizable() and not tensor.is_conj() and not tensor.is_neg():
+        keeper.hold(record, storage, storage.nbytes(), _revive)
+    elif (array := array_of(tensor)) is not None:  # NumPy shares it, and may write into it
+        keeper.copy(record, array)
+
+
+def preserve(keeper: Keeper, key: str, tensors: Iterable[Tensor]) -> None:
+    """An op is about to write into these."""
+    for tensor in map(dense, tensors):
+        if tensor is not None:
+            storage = tensor.untyped_storage()
+            record = vars(storage).get(key)
+            if record and keeper.on and not keeper.has(record):  # such as a parameter's
+                if record.site.role is not Role.ALLOCATE:
+                    keeper.hold(record, storage, storage.nbytes(), _revive)
+            keeper.preserve(storage)
+
+
+def forget(keeper: Keeper, tensors: Iterable[object]) -> None:
+    """These are about to be written out of sight."""
+    for tensor in tensors:
+        if isinstance(tensor, Tensor) and (plain := dense(tensor)) is not None:
+            keeper.forget(plain.untyped_storage())
+
+
+def _revive(record: Record, storage: Any) -> TorchValue | None:
+    dtype, shape, _ = record.form
+    with private.unwatched():
+        tensor = torch.empty(0, dtype=getattr(torch, dtype), device=storage.device)
+        strides, offset = record.layout or (torch.empty(shape, device="meta").stride(), 0)
+        last = offset + sum((n - 1) * stride for n, stride in zip(shape, strides, strict=True))
+        fits = 0 in shape or last * tensor.element_size() < storage.nbytes()
+        if not fits or not storage.resizable():  # it has been freed, or handed to NumPy
+            return None
+        return TorchValue(record, tensor.set_(storage, offset, shape, strides))
