@@ -126,15 +126,32 @@ def _run(registry: Registry, args: argparse.Namespace) -> int:
 
 
 def _open_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("path", type=Path, metavar="PATH", help="a .tstep file")
+    add = parser.add_argument
+    add("path", nargs="?", type=Path, metavar="PATH", help="a .tstep file, or a tfdbg dump")
     _session_arguments(parser)
+    add = parser.add_argument_group("as for tfdbg's offline analyzer").add_argument
+    add("--dump_dir", type=Path, metavar="PATH", help="the same as PATH")
+    add("--ui_type", dest="ui", type=_ui_type, metavar="NAME", help="curses (tui) or readline")
+    add(
+        "--validate_graph",
+        nargs="?",
+        metavar="BOOL",
+        help="accepted; a dump that does not fit its graph is always reported, and still opens",
+    )
+
+
+def _ui_type(name: str) -> str:
+    return {"curses": "tui", "readline": "plain"}.get(name, name)
 
 
 def _open(registry: Registry, args: argparse.Namespace) -> int:
     from tensorstep.core.trace.opening import open_trace
 
+    if (args.path is None) == (args.dump_dir is None):
+        raise TensorstepError("open what? Give one path (see `tensorstep open --help`)")
     frontend = choose_frontend(registry, args)
-    session = Session(registry, open_trace(args.path, registry), script=args.commands)
+    trace = open_trace(args.path or args.dump_dir, registry)
+    session = Session(registry, trace, script=args.commands)
     for warning in session.trace.warnings:
         notice(warning)
     session.opening = ["lt"]

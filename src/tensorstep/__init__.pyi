@@ -1,4 +1,5 @@
 from .api import open as open, record as record, watch as watch
+from .core.capture.keeper import Keeper as Keeper
 from .core.capture.program import Program as Program
 from .core.capture.record import (
     LiveSite as LiveSite,
@@ -13,6 +14,7 @@ from .core.capture.settings import Settings as Settings
 from .core.capture.sites import stack_key as stack_key
 from .core.capture.tracer import Tracer as Tracer
 from .core.capture.watch import Listener as Listener, Watch as Watch
+from .core.display import cell_name as cell_name
 from .core.document import (
     Block as Block,
     Document as Document,
@@ -96,6 +98,14 @@ from .core.model import (
     name_kinds as name_kinds,
 )
 from .core.namespace import Namespace as Namespace
+from .core.output import output_file as output_file, refuse_to_overwrite as refuse_to_overwrite
+from .core.pictures import (
+    Heatmap as Heatmap,
+    Histogram as Histogram,
+    PathGraph as PathGraph,
+    Plot as Plot,
+    fractions as fractions,
+)
 from .core.preferences import PREFERENCES as PREFERENCES
 from .core.registry import Plugin as Plugin, Registry as Registry, notice as notice
 from .core.session import Response as Response, Session as Session, on_terminal as on_terminal
