@@ -1,0 +1,117 @@
+"""Documents as HTML of bounded size, for the notebook and the report."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+
+from pygments.lexers.python import PythonLexer
+from pygments.token import Comment, Keyword, Number, Operator, String
+
+from tensorstep.core.document import Block, Document, Source, Span, Table, Text
+from tensorstep.core.wording import counted
+from tensorstep.frontends.html.drawings import drawing_of
+from tensorstep.frontends.html.inline import Linker, escaped, line_html
+
+# The last two keep MathJax from reading the text between dollar signs as a formula.
+CLASSES = "tensorstep tex2jax_ignore mathjax_ignore"
+
+_LEXER = PythonLexer()
+_LONGEST_COLOURED = 400  # characters of a source line
+_SYNTAX = {
+    Comment: "faint",
+    Keyword: "keyword",
+    Operator.Word: "keyword",
+    String: "literal",
+    Number: "literal",
+}
+
+
+class Markup:
+    """Shows at most `rows` of each block, and `room` bytes of all the Documents that it is given.
+
+    It says so wherever it cuts, and sets `is_cut`.
+    """
+
+    def __init__(self, linker: Linker, *, rows: int, room: int, remedy: str = "") -> None:
+        self.is_cut = False
+        self._linker = linker
+        self._rows = rows
+        self._room = room
+        self._remedy = remedy
+
+    def document(self, document: Document) -> str:
+        parts = []
+        for block in document.blocks:
+            if self._room < 0:
+                parts.append(self._cut("The rest is"))
+                break
+            parts.append(self._block(block))
+        alarm = " ts-finding" * document.alarm
+        return f'<div class="ts-document{alarm}">{"".join(parts)}</div>'
+
+    def cells(self, table: Table, row: Sequence[str | Span], tag: str = "td") -> str:
+        return "".join(
+            f"<{tag}{' class=ts-right' * (header in table.right)}>"
+            f"{line_html(cell, self._linker)}</{tag}>"
+            for header, cell in zip(table.headers, row, strict=True)
+        )
+
+    def table(self, table: Table, rows: Iterable[str]) -> str:
+        """The table's headers, over rows that are HTML already."""
+        head = f"<thead><tr>{self.cells(table, table.headers, 'th')}</tr></thead>"
+        return f'<div class="ts-wide"><table>{head}<tbody>{"".join(rows)}</tbody></table></div>'
+
+    def within_room(self, pieces: Iterable[str]) -> Iterator[str]:
+        for piece in islice(pieces, self._rows):
+            self._room -= len(piece.encode()) + 100  # and for the tags around it
+            if self._room < 0:
+                return
+            yield piece
+
+    def _block(self, block: Block) -> str:
+        if isinstance(block, Table):
+            rows = (f"<tr>{self.cells(block, row)}</tr>" for row in block.rows)
+            self._room -= len(self.table(block, ()).encode())
+            shown = list(self.within_room(rows))
+            return self.table(block, shown) + self._more(len(block.rows) - len(shown), "row")
+        if isinstance(block, Source):
+            shown = list(self.within_room(_source_lines(block)))
+            code = f'<pre class="ts-source ts-wide">{"".join(shown)}</pre>'
+            return code + self._more(len(block.rows) - len(shown), "line")
+        if (drawing := drawing_of(block, self._linker)) is not None:
+            return next(self.within_room([drawing]), None) or self._cut("A picture is")
+        return self._lines(block)
+
+    def _lines(self, block: Block) -> str:
+        taken = list(islice(block.lines(), self._rows + 1))
+        shown = list(self.within_room(line_html(line, self._linker) + "\n" for line in taken))
+        style = "ts-text" if isinstance(block, Text) else "ts-wide"
+        # A parser drops the newline that follows <pre>, so a first line that is empty needs two.
+        text = f'<pre class="{style}">\n{"".join(shown)}</pre>' if shown else ""
+        return text + (self._cut("More lines are") if len(shown) < len(taken) else "")
+
+    def _more(self, count: int, noun: str) -> str:
+        subject = f"{counted(count, f'more {noun}')} {'is' if count == 1 else 'are'}"
+        return self._cut(subject) if count else ""
+
+    def _cut(self, subject: str) -> str:
+        self.is_cut = True
+        note = escaped(f"{subject} not shown. {self._remedy}".strip())
+        self._room -= len(note) + 100
+        return f'<pre class="ts-text ts-faint">{note}</pre>'
+
+
+def _source_lines(source: Source) -> Iterator[str]:
+    for number, text in source.rows:
+        marked = " ts-marked" * (number == source.marked)
+        gutter = f'<span class="ts-gutter">{number:5} </span>'
+        yield f'<span class="ts-line{marked}">{gutter}{_coloured(text.expandtabs(4))}\n</span>'
+
+
+def _coloured(code: str) -> str:
+    if len(code) > _LONGEST_COLOURED:
+        return escaped(code)
+    parts = []
+    for _, token, text in _LEXER.get_tokens_unprocessed(code):
+        style = next((style for kind, style in _SYNTAX.items() if token in kind), None)
+        parts.append(f'<span class="ts-{style}">{escaped(text)}</span>' if style else escaped(text))
+    return "".join(parts)

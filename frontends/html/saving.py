@@ -1,0 +1,45 @@
+"""`tensorstep report`, and the debugger's `report`."""
+
+import os
+from argparse import Namespace
+from pathlib import Path
+
+from tensorstep.core.errors import TensorstepError
+from tensorstep.core.output import output_file, refuse_to_overwrite
+from tensorstep.core.registry import Registry, notice
+from tensorstep.core.session import Session
+from tensorstep.core.trace.opening import open_trace
+from tensorstep.core.wording import format_size
+from tensorstep.frontends.html.report import Report
+from tensorstep.frontends.terminal import showing_progress
+
+
+def report_on_path(registry: Registry, args: Namespace) -> int:
+    output = Path(os.path.expanduser(args.output))
+    if output.exists() and args.path.exists() and output.samefile(args.path):
+        raise TensorstepError(f"{args.output} is the trace itself; choose another output")
+    _check_output(args)
+    with showing_progress("report"):
+        session = Session(registry, open_trace(args.path, registry), script=())
+        written = _write(session, args.path.absolute().name, args.output)
+    notice(f"wrote {written}")
+    return 0
+
+
+def report_on_session(session: Session, args: Namespace) -> str:
+    _check_output(args)
+    # A page has no terminal to fit, and a part that it lacks is no failed command.
+    own = Session(session.registry, session.trace, script=())
+    return f"Wrote {_write(own, '', args.output)}"
+
+
+def _check_output(args: Namespace) -> None:
+    if not args.force:
+        refuse_to_overwrite(args.output, "use --force to overwrite it")
+
+
+def _write(session: Session, name: str, path: str) -> str:
+    page = Report(session, name).page().encode()  # first, so that a failure costs no earlier file
+    with output_file(path) as file:
+        file.write(page)
+    return f"{path} ({format_size(len(page))})"

@@ -1,0 +1,95 @@
+"""Runs the body of a `%%tensorstep` cell as IPython would have run it alone."""
+
+import ast
+import sys
+from contextlib import suppress
+from functools import partial
+from inspect import CO_COROUTINE
+from typing import Any
+
+from IPython.core.displayhook import DisplayHook
+
+from tensorstep.core.capture.run import Run
+from tensorstep.core.errors import TensorstepError
+from tensorstep.core.source import parse_quietly, without_our_frames
+
+_KEEP = "_tensorstep_keep"
+_MOST_ITEMS = 1000  # of a result that is turned into text; IPython shows no more
+
+
+class Cell:
+    """`result` is the value of its last expression, once it has run."""
+
+    def __init__(self, shell: Any, line: str, body: str) -> None:
+        self.result: object = None
+        self._shell = shell
+        # The magic is line 1, and IPython's transformation drops blank lines at the top.
+        blank = body[: len(body) - len(body.lstrip())].count("\n")
+        source = "# %%tensorstep\n" + "\n" * blank + shell.transform_cell(body)
+        running = shell.displayhook.exec_result
+        number = running.execution_count if running else shell.execution_count
+        self._filename = shell.compile.cache(source, number, f"# %%tensorstep {line}\n{body}")
+        self._source = source.encode()
+        is_quiet = DisplayHook.semicolon_at_end_of_expression(source)
+        if not is_quiet and shell.ast_node_interactivity != "none":
+            with suppress(SyntaxError):  # compiling it gives the error, with the cell's name
+                self._source = _keeping_last_value(self._source)
+        flags = shell.compile.flags | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+        self._code = compile(self._source, self._filename, "exec", flags, dont_inherit=True)
+        if self._code.co_flags & CO_COROUTINE:
+            raise TensorstepError("a cell magic cannot await; use `with ts.watch():` in this cell")
+
+    def execute(self, run: Run) -> BaseException | None:
+        """Run it from the start of `run` to its end, and return what it raised."""
+        namespace = self._shell.user_ns
+        run.start(sys._getframe())
+        error = None
+        try:
+            code = self._code
+            for tracer in run.tracers.values():
+                code = tracer.prepare(code, self._source)
+            namespace[_KEEP] = partial(self._keep, run)
+            exec(code, self._shell.user_global_ns, namespace)
+        except BaseException as raised:
+            error = raised
+        namespace.pop(_KEEP, None)
+        run.finish(error)
+        return error
+
+    def _keep(self, run: Run, as_text: Any, value: object) -> None:
+        """What a cell shows is its result, as what a script prints last is."""
+        self.result = value
+        is_long = isinstance(value, list | tuple | dict | set) and len(value) > _MOST_ITEMS
+        if value is not None and not is_long:
+            with suppress(Exception):  # IPython reports a repr that fails
+                run.tell("displayed", as_text(value))
+
+
+def _keeping_last_value(source: bytes) -> bytes:
+    """Backends instrument source text, so this edits text, and moves no line."""
+    statements = parse_quietly(source).body
+    if not statements or not isinstance(last := statements[-1], ast.Expr):
+        return source
+    lines = source.splitlines(keepends=True)
+    start, end = (
+        sum(map(len, lines[: (line or 1) - 1])) + (column or 0)
+        for line, column in ((last.lineno, last.col_offset), (last.end_lineno, last.end_col_offset))
+    )
+    # The text is made in the cell's own code, where backends see values leave.
+    opening = f'{_KEEP}(lambda value: f"{{value!r}}", ('.encode()
+    return source[:start] + opening + source[start:end] + b"))" + source[end:]
+
+
+def as_from_the_cell(shell: Any, error: BaseException) -> BaseException:
+    """Make IPython show the traceback without the frames of the magic."""
+    traceback = without_our_frames(error).__traceback__
+    if not isinstance(error, SyntaxError | SystemExit):
+        render = shell.InteractiveTB.structured_traceback
+        shown_as(error, render(type(error), error, traceback, tb_offset=0))
+    return error
+
+
+def shown_as(error: BaseException, lines: list[str]) -> BaseException:
+    with suppress(AttributeError):
+        vars(error).setdefault("_render_traceback_", partial(list, lines))
+    return error

@@ -1,0 +1,101 @@
+"""The Document of each object that a notebook shows, made by the debugger's own commands."""
+
+from typing import Any
+
+import numpy as np
+
+from tensorstep.core.capture.run import Run
+from tensorstep.core.display import Displayable
+from tensorstep.core.document import Document, Span, Style, Text
+from tensorstep.core.model import Tensor
+from tensorstep.core.registry import Registry
+from tensorstep.core.session import Session
+from tensorstep.core.spans import kinds_text
+from tensorstep.core.trace.columns import Columns
+from tensorstep.core.trace.trace import Trace, TraceTensor
+from tensorstep.core.verdict import HarmError, Verdict
+from tensorstep.core.wording import format_type
+from tensorstep.frontends.html.portraits import command_on, picture_of
+from tensorstep.frontends.notebook.screens import Screen
+
+_SHOWN = (Trace, Tensor, Verdict, HarmError, Run, Displayable)
+_GAP = Text([""])
+
+
+class Displays:
+    """`session` is the one that commands go to: of what was watched, opened or shown last."""
+
+    def __init__(self) -> None:
+        self.session: Session | None = None
+
+    def register(self, formatter: Any) -> None:
+        for kind in _SHOWN:
+            formatter.for_type(kind, self._bundle)
+
+    def turn_to(self, subject: object) -> Session | None:
+        """The session of a trace or a run, which now gets the commands. None for anything else."""
+        match subject:
+            case Trace():
+                session: Session | None = _session_on(subject)
+            case Run():
+                session = subject.session
+            case Displayable():
+                session = subject.display_session()
+            case _:
+                return None
+        self.session = session or self.session
+        return session
+
+    def _bundle(self, subject: object) -> dict[str, str]:
+        screen = Screen(self._document(subject))
+        return {"text/html": screen.html, "text/plain": screen.text}
+
+    def _document(self, subject: Any) -> Document:
+        session = self.turn_to(subject)
+        match subject:
+            case Trace() if session:
+                return overview(session)
+            case Run():
+                return subject.session.execute("why").document
+            case Displayable():
+                return subject.display()
+            case TraceTensor():
+                return _recorded(subject)
+            case Tensor():
+                return _known(subject)
+            case HarmError():
+                return self._verdict(subject.verdict)
+        return self._verdict(subject)
+
+    def _verdict(self, verdict: Verdict) -> Document:
+        """Its source line comes from the session, so it must be the verdict's own."""
+        session = self.session
+        outcome = session and (session.run or session.trace).outcome
+        if not session or not outcome or outcome.verdict is not verdict:
+            session = _session_on(Trace([], [], Columns.of(0, {}), lambda *_: np.empty(0)))
+        return session.render(verdict)
+
+
+def overview(session: Session) -> Document:
+    why, summary = (session.execute(line).document for line in ("why", "summary"))
+    return Document([*why.blocks, _GAP, *summary.blocks], alarm=why.alarm)
+
+
+def _recorded(tensor: TraceTensor) -> Document:
+    session = _session_on(tensor.trace)
+    printed = session.execute(command_on("pt" if tensor.has_value else "pt -s", tensor))
+    document = printed.document
+    if printed.error:
+        return Document([*_known(tensor).blocks, Text([Span(printed.error, Style.FAINT)])])
+    return Document([*document.blocks, *picture_of(session, tensor)])
+
+
+def _known(tensor: Tensor) -> Document:
+    """What needs no value."""
+    form = f"  {format_type(tensor.dtype, tensor.shape)}  step {tensor.step}  "
+    health = Span(kinds_text(tensor.kinds), Style.ALARM)
+    return Document([Text([[Span(tensor.name, Style.STRONG), form, health]])])
+
+
+def _session_on(trace: Trace) -> Session:
+    return Session(trace.registry or Registry(), trace)

@@ -1,0 +1,31 @@
+"""The debugger's turn within a running cell."""
+
+from IPython.core.error import StdinNotImplementedError
+
+from tensorstep.core.registry import notice
+from tensorstep.core.session import Session
+from tensorstep.frontends.notebook.screens import show_response
+
+
+def take_turn(session: Session) -> None:
+    """At a finding the cell ends instead: later cells can look into it just as well."""
+    pause = session.run.paused if session.run else None
+    if session.script is None and pause and pause.finding is not None:
+        return
+    while session.opening and session.script is None:
+        _execute(session, session.opening.pop(0))
+    if session.script is not None:
+        for line in session.lines():
+            _execute(session, line)
+        return
+    while not session.done:
+        try:
+            line = input("tensorstep> ")
+        except (EOFError, StdinNotImplementedError):  # the notebook is run by a program
+            return
+        _execute(session, line)
+
+
+def _execute(session: Session, line: str) -> None:
+    if error := show_response(session.execute(line)):
+        notice(error)

@@ -1,0 +1,77 @@
+"""Documents and figures as a cell's output."""
+
+import sys
+from collections.abc import Hashable
+from itertools import islice
+
+from IPython.display import DisplayHandle, Image, display
+
+from tensorstep.core.document import Document, Span, printable
+from tensorstep.core.registry import notice
+from tensorstep.core.session import Response
+from tensorstep.frontends.html.inline import asset, escaped
+from tensorstep.frontends.html.markup import CLASSES, Markup
+
+_ROWS = 200  # of a block; a notebook stores all that it shows
+_ROOM = 500_000  # bytes
+_LONGEST_LINE = 2000
+_REMEDY = "`%tensorstep COMMAND > FILE` writes everything."
+_SCROLLING = ".tensorstep .ts-wide:has(table) { max-height: 26em; overflow-y: auto; }"
+
+
+class Screen:
+    """A Document as HTML, and as text for where there is no browser."""
+
+    def __init__(self, document: Document) -> None:
+        body = Markup(_hint, rows=_ROWS, room=_ROOM, remedy=_REMEDY).document(document)
+        style = f"<style>{asset('document.css')}{_SCROLLING}</style>"
+        self.html = f'<div class="{CLASSES}">{style}{body}</div>'
+        lines = islice(document.lines(), _ROWS + 1)
+        texts = ["".join(span.text for span in line)[:_LONGEST_LINE] for line in lines]
+        texts[_ROWS:] = [f"... {_REMEDY}"] * (len(texts) > _ROWS)
+        self.text = "\n".join(texts)
+
+    def __repr__(self) -> str:
+        return self.text
+
+    def _repr_html_(self) -> str:
+        return self.html
+
+
+def show(document: Document) -> None:
+    if document.blocks:
+        sys.stdout.flush()  # what the program printed comes first
+        display(Screen(document))
+
+
+def show_response(response: Response) -> str | None:
+    """Show what a command gave, or else return its error."""
+    document = response.document
+    if response.error is None:
+        with response.showing():
+            show(document)
+    if response.written:
+        notice(f"wrote {response.written}")
+    return response.error and printable(response.error)
+
+
+class Gallery:
+    """Within one run of a cell, each key has one output. The next run starts afresh."""
+
+    def __init__(self) -> None:
+        self._outputs: dict[Hashable, DisplayHandle] = {}
+
+    def show(self, key: Hashable, image: bytes) -> None:
+        picture = Image(image, format="png")
+        if key in self._outputs:
+            self._outputs[key].update(picture)
+        else:
+            self._outputs[key] = display(picture, display_id=True)
+
+    def clear(self, *_: object) -> None:
+        self._outputs.clear()
+
+
+def _hint(span: Span) -> str:
+    """An output cannot run a command, so a link tells which one to type."""
+    return f'title="%tensorstep {escaped(span.link or "")}"'

@@ -1,0 +1,83 @@
+"""`%%tensorstep`: its options, and how its run ends."""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from tensorstep.core.capture.run import Run
+from tensorstep.core.capture.settings import Settings
+from tensorstep.core.document import Document, Span, Style, Text, printable
+from tensorstep.core.errors import TensorstepError
+from tensorstep.core.extensions import Command, RunOption
+from tensorstep.core.grammar import CommandParser
+from tensorstep.core.registry import Registry
+from tensorstep.core.verdict import HarmError
+from tensorstep.frontends.notebook.cells import shown_as
+from tensorstep.frontends.notebook.prompt import take_turn
+from tensorstep.frontends.notebook.screens import show
+
+_HINT = Span("Look into it with %tensorstep COMMAND; %tensorstep help lists them.", Style.FAINT)
+
+
+def configured_run(line: str) -> Run:
+    """A run with the options that follow the magic, which plugins add to as they do to `run`."""
+    registry = Registry()
+    added = [o for o in registry.collect("tensorstep_cli", object) if isinstance(o, RunOption)]
+    parser = CommandParser(Command("%%tensorstep", print, arguments=_arguments))
+    for option in added:
+        option.arguments(parser)
+    args, redirect = parser.read(line)
+    if redirect:
+        raise TensorstepError("%%tensorstep takes no >; put an expression in quotes")
+    for option in added:
+        if option.check:
+            option.check(registry, args)
+    return Run(registry, _settings(args))
+
+
+def _arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("-c", dest="commands", action="append")
+    add("-o", dest="output", type=Path)
+    add("--record", choices=("stats", "values"))
+    add("--watch")
+    add("--exclude")
+    for flag in ("--keep-going", "--force", "--embed-source"):
+        add(flag, action="store_true")
+
+
+def _settings(args: Namespace) -> Settings:
+    if args.record and not args.output:
+        raise TensorstepError("--record needs -o PATH, the file to record to")
+    return Settings(
+        program="notebook",
+        output=args.output and args.output.expanduser().absolute(),
+        force=args.force,
+        values=args.record == "values",
+        embed_source=args.embed_source,
+        watch=args.watch,
+        exclude=args.exclude,
+        keep_going=args.keep_going,
+        show=show,
+        frontend=take_turn,
+        attended=True,
+        script=args.commands,
+        options=args,
+    )
+
+
+def conclude(run: Run) -> None:
+    outcome = run.outcome
+    if outcome.failure and not outcome.verdict:
+        show(run.session.render(outcome.failure))
+    ending = run.ending()
+    hint = [Text([_HINT])] if outcome.verdict or outcome.failure or outcome.match else []
+    # The closing line alone is no finding, if the verdict was shown before.
+    show(Document([*ending.blocks, *hint], alarm=ending.alarm and len(ending.blocks) > 1))
+    if run.session.script:
+        run.pause()
+
+
+def stop_of(signal: BaseException) -> BaseException:
+    """The error that ends a stopped cell, and so a "Run All". Its cause has been shown."""
+    reason = signal.verdict.headline if isinstance(signal, HarmError) else "the cell was stopped"
+    return shown_as(signal, [f"{type(signal).__name__}: {printable(reason)}"])
