@@ -1,4 +1,4 @@
-"""Slowdown of a PyTorch training step, beside detect_anomaly: python benchmarks/torch_overhead.py"""
+"""Slowdown of a PyTorch training step, beside detect_anomaly."""
 
 import argparse
 import contextlib
@@ -59,7 +59,9 @@ def main():
             print(f"{name}: plain {plain * 1000:.1f} ms")
             for mode, seconds in times.items():
                 ratio, target = statistics.median(seconds) / plain, TARGETS.get(mode, {}).get(name)
-                verdict = f"target {target}: {'met' if ratio <= target else 'MISSED'}" if target else ""
+                verdict = (
+                    f"target {target}: {'met' if ratio <= target else 'MISSED'}" if target else ""
+                )
                 print(f"  {mode:15}{ratio:6.2f}x  {verdict}")
 
 

@@ -92,6 +92,8 @@ class Verdict:
     birth: Birth | None
     path: tuple[str, ...] = ()
     path_length: int = 0
+    statement: tuple[str, ...] = ()  # the culprit's source, which begins at `statement_line`
+    statement_line: int = 0
 
     @property
     def culprit(self) -> Place | None:

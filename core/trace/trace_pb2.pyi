@@ -208,7 +208,7 @@ class Birth(_message.Message):
     def __init__(self, place: _Optional[_Union[Place, _Mapping]] = ..., cause: _Optional[str] = ..., kinds: _Optional[int] = ..., dtype: _Optional[str] = ..., size: _Optional[int] = ..., count: _Optional[int] = ..., index: _Optional[_Iterable[int]] = ..., operands: _Optional[_Iterable[_Union[Operand, _Mapping]]] = ..., reason: _Optional[str] = ..., source: _Optional[_Union[Place, _Mapping]] = ..., times: _Optional[int] = ...) -> None: ...
 
 class Verdict(_message.Message):
-    __slots__ = ("harm", "headline", "step", "frame", "birth", "path", "path_length")
+    __slots__ = ("harm", "headline", "step", "frame", "birth", "path", "path_length", "statement", "statement_line")
     HARM_FIELD_NUMBER: _ClassVar[int]
     HEADLINE_FIELD_NUMBER: _ClassVar[int]
     STEP_FIELD_NUMBER: _ClassVar[int]
@@ -216,6 +216,8 @@ class Verdict(_message.Message):
     BIRTH_FIELD_NUMBER: _ClassVar[int]
     PATH_FIELD_NUMBER: _ClassVar[int]
     PATH_LENGTH_FIELD_NUMBER: _ClassVar[int]
+    STATEMENT_FIELD_NUMBER: _ClassVar[int]
+    STATEMENT_LINE_FIELD_NUMBER: _ClassVar[int]
     harm: str
     headline: str
     step: int
@@ -223,7 +225,9 @@ class Verdict(_message.Message):
     birth: Birth
     path: _containers.RepeatedScalarFieldContainer[str]
     path_length: int
-    def __init__(self, harm: _Optional[str] = ..., headline: _Optional[str] = ..., step: _Optional[int] = ..., frame: _Optional[_Union[Frame, _Mapping]] = ..., birth: _Optional[_Union[Birth, _Mapping]] = ..., path: _Optional[_Iterable[str]] = ..., path_length: _Optional[int] = ...) -> None: ...
+    statement: _containers.RepeatedScalarFieldContainer[str]
+    statement_line: int
+    def __init__(self, harm: _Optional[str] = ..., headline: _Optional[str] = ..., step: _Optional[int] = ..., frame: _Optional[_Union[Frame, _Mapping]] = ..., birth: _Optional[_Union[Birth, _Mapping]] = ..., path: _Optional[_Iterable[str]] = ..., path_length: _Optional[int] = ..., statement: _Optional[_Iterable[str]] = ..., statement_line: _Optional[int] = ...) -> None: ...
 
 class Failure(_message.Message):
     __slots__ = ("place", "message", "operands")

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, replace
 
-from tensorstep.core.capture.record import Op, Record, Value
+from tensorstep.core.capture.record import LiveSite, Op, Record, Value
 from tensorstep.core.capture.run import Run
 from tensorstep.core.errors import describe
 from tensorstep.core.model import NON_FINITE, Array, Frame, Phase, Role
@@ -38,7 +38,11 @@ class Finding:
         when = f" at step {step}" if run.step or self.harm in (Harm.LOSS, Harm.PARAMETER) else ""
         where = f" ({self.frame.file}:{self.frame.line})" if self.frame else ""
         headline = f"{self.what}{when}{where}."
-        return Verdict(self.harm, headline, step, self.frame, birth, flow.path, flow.length)
+        verdict = Verdict(self.harm, headline, step, self.frame, birth, flow.path, flow.length)
+        if (frame := flow.origin.record.site.frame) and (text := run.sources.text(frame)):
+            first = run.sources.statement(frame)[0]
+            return replace(verdict, statement=tuple(text.split("\n")), statement_line=first)
+        return verdict
 
 
 class Ending:
@@ -46,7 +50,9 @@ class Ending:
         self.failed_operands: list[Record] = []
         self._run = run
         self._outputs = outputs
-        self._latest: dict[str, Record] = {}  # the last tainted output of each name
+        self._latest: dict[
+            str, tuple[LiveSite, Record]
+        ] = {}  # the last tainted output of each name
         self._carried: set[str] = set()  # names whose bad values have fed a later step
         self._check: tuple[Flow, int] | None = None
         self._failure: tuple[str, Failure, Flow | None] | None = None
@@ -56,7 +62,7 @@ class Ending:
         for output in op.outputs:
             record = output.record
             if record.taint and op.site.role is not Role.ALLOCATE:
-                self._latest[op.site.name] = record
+                self._latest[op.site.name] = op.site, record
                 for strand in strands:
                     earlier = strand.value and strand.value.step < record.step
                     if strand.value and earlier and strand.flow.kinds and record.kinds:
@@ -68,7 +74,7 @@ class Ending:
     def note_failure(self, op: Op, error: BaseException) -> None:
         flows = [s.flow for value in op.inputs for s in strands_in(value)]
         flows = [f for f in flows if f.accidental or (f.kinds and _ABOUT_VALUES.search(str(error)))]
-        executions = getattr(op.site, "executions", [0])[0]
+        executions = op.site.executions[0]
         stand_in = Record(-1, op.site, 0, self._run.step, executions, (), ("", (), ""))
         operands = tuple(describe_operand(operand) for operand in op.operands[:8])
         failure = Failure(Place.of(Value(stand_in)), describe(error), operands)
@@ -120,18 +126,20 @@ class Ending:
         found = []
         for record in self._final_records():
             flows = [flow for flow in self._guilty(record) if flow.kinds and not flow.improbable]
-            for flow in flows if record.kinds & NON_FINITE and not record.taint.masked else ():
-                born_in_loop = flow.origin.record.step > 0
-                carried = (flow.looped or born_in_loop) and record.site.name in self._carried
-                if (carried and (flow.spread or born_in_loop or not flow.origin.masked)) or (
-                    not record.taint.read and not flow.origin.masked and _feeds_itself(record)
-                ):
-                    found.append((flow, record))
+            if record.kinds & NON_FINITE and not record.taint.masked:
+                found += [(flow, record) for flow in flows if self._is_state(flow, record)]
         if not found:
             return None
         flow, record = min(found, key=lambda pair: pair[0].origin.rank)
         what = f"{flow.noun} was in the state that the loop carries when it ended"
         return Finding(Harm.STATE, what, flow, record.site.frame, record, record.step)
+
+    def _is_state(self, flow: Flow, record: Record) -> bool:
+        origin = flow.origin
+        if record.site.name not in self._carried:  # it may have gone bad in the last iteration
+            return not record.taint.read and not origin.masked and _feeds_itself(record)
+        # Elements that were bad from the start, stay put and get masked are gaps in a map.
+        return origin.record.step > 0 or (flow.looped and (flow.spread or not origin.masked))
 
     def _shown(self) -> Finding | None:
         outputs = [output for output in self._outputs.last if self._counts(output)]
@@ -160,7 +168,7 @@ class Ending:
         record = records[-1]
         for flow in sorted(self._guilty(record), key=lambda flow: flow.origin.rank):
             own = not flow.kinds or record.kinds & flow.kinds
-            harmless = flow.origin.masked or (
+            harmless = (flow.origin.masked and not (flow.kinds and flow.spread)) or (
                 flow.improbable and (record.form[1] or record.execution)
             )
             if own and not harmless and not self._outputs.superseded(record):
@@ -170,8 +178,11 @@ class Ending:
         return None
 
     def _final_records(self) -> list[Record]:
-        last = lambda record: getattr(record.site, "executions", [1])[0] - 1  # noqa: E731
-        return [record for record in self._latest.values() if record.execution == last(record)]
+        return [
+            record
+            for site, record in self._latest.values()
+            if record.execution + 1 == site.executions[0]
+        ]
 
     def _guilty(self, record: Record) -> list[Flow]:
         return [f for f in record.taint.flows if f.accidental and not self._is_excused(f)]

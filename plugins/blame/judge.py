@@ -118,6 +118,9 @@ class Judge(Listener):
     def saved(self, values: Sequence[Value]) -> None:
         self._outputs.saved([escape for value in values for escape in self._escapes(value)])
 
+    def displayed(self, text: str) -> None:
+        self._outputs.hear(text + "\n")
+
     def failed(self, op: Op, error: BaseException) -> None:
         self._ending.note_failure(op, error)
 

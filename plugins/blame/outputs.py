@@ -80,7 +80,7 @@ class Outputs:
         return self._progress_count > record.id and not self.last
 
     def close(self) -> None:
-        self._hear("\n")
+        self.hear("\n")
         for stream, write in reversed(self._streams):
             if vars(stream).get("write") is write:
                 del stream.write
@@ -90,19 +90,19 @@ class Outputs:
         for stream in (sys.stdout, sys.stderr):
             with suppress(AttributeError, TypeError):
                 if "write" not in vars(stream):
-                    stream.write = write = self._overhear(stream.write)  # type: ignore[method-assign, assignment]
+                    stream.write = write = self._overhear(stream.write)  # type: ignore[method-assign]
                     self._streams.append((stream, write))
 
     def _overhear(self, write: Callable[[str], int]) -> Callable[[str], int]:
         def overheard(text: str) -> int:
             run = self._run
             if not run.busy and threading.get_ident() == run.thread and isinstance(text, str):
-                self._hear(text)
+                self.hear(text)
             return write(text)
 
         return overheard
 
-    def _hear(self, text: str) -> None:
+    def hear(self, text: str) -> None:
         self._text = self._text[-4096:] + text
         if not text.endswith(("\n", "\r")):
             return

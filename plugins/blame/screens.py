@@ -1,5 +1,6 @@
 """The verdict and the closing line, as Documents."""
 
+import shlex
 from collections.abc import Iterator
 
 from tensorstep.core.document import Block, Document, Line, Source, Span, Style, Table, Text
@@ -15,7 +16,17 @@ _VERBS = {
     Cause.LITERAL: "Written by",
     Cause.UNINITIALISED: "Allocated by",
 }
-_SYMBOLS = {"add": "+", "sub": "-", "subtract": "-", "mul": "*", "multiply": "*", "div": "/", "divide": "/", "pow": "**", "power": "**"}  # fmt: skip
+_SYMBOLS = {
+    "add": "+",
+    "sub": "-",
+    "subtract": "-",
+    "mul": "*",
+    "multiply": "*",
+    "div": "/",
+    "divide": "/",
+    "pow": "**",
+    "power": "**",
+}
 
 
 def render(result: object, view: View) -> Document | None:
@@ -51,12 +62,16 @@ def _verdict(verdict: Verdict, view: View) -> Iterator[Block]:
     yield Text([Span(verdict.headline, Style.ALARM), ""])
     if not (birth := verdict.birth):
         return
-    yield from _heading(_VERBS.get(birth.cause, "Born in"), birth.place, view)
+    statement = list(enumerate(verdict.statement, verdict.statement_line))
+    yield from _heading(
+        _VERBS.get(birth.cause, "Born in"), birth.place, statement or _source(view, birth.place)
+    )
     yield Text([["  ", *line] for line in _evidence(birth)])
     ends: list[Line] = [""]
     if len(verdict.path) > 1:
         ends.append("Path: " + " -> ".join(_path(verdict)))
-    operand = next((operand.place for operand in birth.operands if operand.place), birth.place)
+    places = [operand.place for operand in birth.operands if operand.place]
+    operand = min(places, key=lambda place: place.op == "parameter", default=birth.place)
     commands = (
         f"pt {operand.tensor}",
         f"li -r {birth.place.tensor.rpartition(':')[0] or birth.place.tensor}",
@@ -68,34 +83,41 @@ def _verdict(verdict: Verdict, view: View) -> Iterator[Block]:
 
 
 def _failure(failure: Failure, view: View) -> Iterator[Block]:
-    yield from _heading("An error was raised in", failure.place, view)
+    yield from _heading("An error was raised in", failure.place, _source(view, failure.place))
     lines: list[Line] = []
     for number, operand in enumerate(failure.operands, 1):
         if operand.place:
-            made = [" from ", _name(operand.place), _brackets(_where(operand.place))]
+            made: list[str | Span] = [
+                " from ",
+                _name(operand.place),
+                _brackets(_where(operand.place)),
+            ]
             lines.append([f"  Operand {number} is {operand.dtype}{list(operand.shape)}", *made])
         else:
             lines.append(f"  Operand {number} is {operand.element}")
     yield Text([*lines, ""])
 
 
-def _heading(verb: str, place: Place, view: View) -> Iterator[Block]:
+def _heading(verb: str, place: Place, rows: list[tuple[int, str]]) -> Iterator[Block]:
     forward, _, inner = place.op.partition("_backward")
     op = f"the backward of {forward}" if "_backward" in place.op else place.op
     notes = [place.scope, place.phase.value, f"step {place.step}" if place.step else ""]
     if inner.startswith("."):
-        notes[1] = f"its {inner[1:]}"
-    where = ["  at ", Span(_where(place), Style.STRONG, f"ps {place.file} -b {place.line}")]
-    parts: list[str | Span] = [f"{verb}  ", Span(op, Style.STRONG), *(where if place.file else ())]
+        notes[1] = f"backward: {inner[1:]}"
+    parts: list[str | Span] = [f"{verb}  ", Span(op, Style.STRONG)]
+    if place.file:
+        link = f"ps {shlex.quote(place.file)} -b {place.line}"
+        parts += ["  at ", Span(_where(place), Style.STRONG, link)]
     yield Text([[*parts, f"  ({', '.join(filter(None, notes))})"]])
-    if place.file and place.line and (rows := _source(view, place.file, place.line)):
+    if place.file and rows:
         yield Source(place.file, rows, place.line)
     # A framework's own plumbing says nothing, but a model that a library defines does.
     if (inside := place.library) and not inside.file.startswith(("torch/", "numpy/")):
         yield Text([Span(f"  inside {inside.function}, {inside.file}:{inside.line}", Style.FAINT)])
 
 
-def _source(view: View, file: str, line: int) -> list[tuple[int, str]]:
+def _source(view: View, place: Place) -> list[tuple[int, str]]:
+    file, line = place.file or "", place.line or 0
     if run := view.session.run:
         frame = Frame(file, line)
         first, text = run.sources.statement(frame)[0], run.sources.text(frame)
@@ -173,7 +195,8 @@ def _closing_line(outcome: Outcome) -> Line:
         opening = "" if stopped else f"no harmful NaN or Inf{seen}: "
         parts = [f"{opening}{_count(outcome.ops, 'op')} checked{steps}"]
     if births := sum(birth.times for birth in outcome.absorbed):
-        parts.append(f"{_count(births, 'birth')} of NaN or Inf absorbed (`why --all`)")
+        fate = "seen" if outcome.match else "absorbed"  # a run that was stopped has no end
+        parts.append(f"{_count(births, 'birth')} of NaN or Inf {fate} (`why --all`)")
     if outcome.skipped:
         parts.append(f"{_count(outcome.skipped, 'update')} skipped")
     return "tensorstep: " + "; ".join([", ".join(parts), *outcome.gaps]) + "."

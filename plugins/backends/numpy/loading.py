@@ -52,6 +52,7 @@ class Instrumenter:
             self._originals.update((id(new), (new, old)) for old, new in versions.items())
             for function in by_file[filename]:
                 if new := versions.get(function.__code__):
+                    self._originals[id(new)] = new, function.__code__
                     function.__code__ = new
 
     def covers(self, code: CodeType) -> bool:
@@ -86,7 +87,9 @@ def _versions(source: str, filename: str, flags: int) -> dict[CodeType, CodeType
 
     def compiled(statements: list[ast.stmt]) -> CodeType:
         with silenced_warnings():
-            return compile(ast.Module(statements, []), filename, "exec", flags, dont_inherit=True)
+            module = ast.Module(statements, [])
+            code: CodeType = compile(module, filename, "exec", flags, dont_inherit=True)
+        return code
 
     try:
         body = parse_quietly(source).body

@@ -34,6 +34,7 @@ from tensorstep.plugins.backends.numpy.calls import Kind, Kinds
 from tensorstep.plugins.backends.numpy.leaving import Leaving
 from tensorstep.plugins.backends.numpy.loops import Loops
 from tensorstep.plugins.backends.numpy.probes import Probe
+from tensorstep.plugins.backends.numpy.threads import ThreadCount
 
 _INPUT = Kind("input", Role.ENTER, "")
 _NUMBERS = (float, int, np.floating, np.integer)
@@ -57,6 +58,7 @@ class Ops:
     def __init__(self, run: Run, restore: Callable[[object], None]) -> None:
         self.arrays = Arrays()
         self.loops = Loops(run)
+        self.threads = ThreadCount()
         self.unfinished: Pending | None = None
         self._run = run
         self._restore = restore
@@ -142,8 +144,8 @@ class Ops:
             return result
         if site is None:  # its operands are of another framework, or Python's own
             operands = list(self._operands(kind, arguments_of(call), frame, foreign=True))
-            if kind.name == "float" and not operands and "inf" in str(call.args[0]).lower():
-                return result  # which is how Python spells this literal
+            if type(result) is float and _is_literal(kind, call, operands):
+                return result
             site = self._site(kind, _role(kind, call, operands), frame)
         if kind.name == "astype" and made[0].dtype.kind in "iub":
             site = self._site(kind, Role.DECIDE, frame)
@@ -258,6 +260,15 @@ def _role(kind: Kind, call: Call, operands: Sequence[Value | float]) -> Role:
     if kind.role is Role.MAP and not operands:
         return Role.ENTER  # as float("nan") does
     return kind.role or (Role.MIX if operands else Role.ENTER)
+
+
+def _is_literal(kind: Kind, call: Call, operands: Sequence[Value | float]) -> bool:
+    """Whether a non-finite Python float is only spelt out, as by `-np.inf` or `float("inf")`."""
+    if any(isinstance(operand, Value) for operand in operands):
+        return False
+    if kind.name == "float" and isinstance(call.args[0], str):
+        return "inf" in call.args[0].lower()
+    return any(isinstance(x, float) and not math.isfinite(x) for x in call.args)
 
 
 def _is(operand: Value | float, target: Any) -> bool:

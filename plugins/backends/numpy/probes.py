@@ -13,6 +13,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from numpy import ndarray
+
 if TYPE_CHECKING:
     from tensorstep.plugins.backends.numpy.ops import Ops
 
@@ -61,6 +63,10 @@ class Probe:
             return active.begin(self, call, sys._getframe(1))
         return call
 
+    def target(self, container: Any) -> Any:
+        """For a store that is no statement of its own, as in `x[0], x[1] = pair`."""
+        return _Target(self, container) if isinstance(container, ndarray) else container
+
     def call(self, function: Any, /, *args: Any, **kwargs: Any) -> Callable[[], Any]:
         if not callable(function) or isinstance(function, partial):
             function, args = operator.call, (function, *args)
@@ -89,6 +95,10 @@ class Probe:
         """`text += more` takes linear time only while nothing else refers to the text."""
         return type(value) is str
 
+    def importing(self) -> None:
+        if active:
+            active.threads.apply()
+
     def enter(self) -> None:
         if active:
             active.loops.enter()
@@ -104,3 +114,12 @@ class Probe:
     def _drop(self, result: Any) -> Any:
         self.pending = None
         return result
+
+
+class _Target:
+    def __init__(self, probe: Probe, array: Any) -> None:
+        self._probe = probe
+        self._array = array
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self._probe.end(self._probe.store(value, self._array, key)())

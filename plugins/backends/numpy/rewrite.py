@@ -27,6 +27,7 @@ _NEVER_OPS = frozenset(
     "next locals globals vars dir eval exec breakpoint list tuple dict set sorted reversed map "
     "filter open slice".split()
 )
+_LOAD_NUMPY = frozenset("numpy scipy pandas sklearn matplotlib torch tensorflow keras jax".split())
 _PLACEHOLDER = "\0tensorstep "
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
 
@@ -89,6 +90,14 @@ class _Rewriter(ast.NodeTransformer):
         self._counts_loops, self._in_class = outside
         return node
 
+    def visit_Import(self, node: ast.Import | ast.ImportFrom) -> ast.AST | list[ast.stmt]:
+        name = node.names[0].name if isinstance(node, ast.Import) else node.module or ""
+        if name.partition(".")[0] not in _LOAD_NUMPY:
+            return node
+        return [ast.copy_location(ast.Expr(_invoke(self._probe(), "importing", [])), node), node]
+
+    visit_ImportFrom = visit_Import
+
     def visit_AnnAssign(self, node: ast.AnnAssign) -> ast.AST:
         node.value = node.value and self.visit(node.value)
         return node
@@ -137,6 +146,10 @@ class _Rewriter(ast.NodeTransformer):
     def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
         is_key = isinstance(node.slice, ast.Constant) and isinstance(node.slice.value, str)
         is_shape = isinstance(node.value, ast.Attribute) and node.value.attr == "shape"
+        if isinstance(node.ctx, ast.Store) and not self._in_class:
+            self.generic_visit(node)
+            node.value = _invoke(self._probe(), "target", [node.value])
+            return node
         if not isinstance(node.ctx, ast.Load) or is_key or is_shape:
             return self.generic_visit(node)
         return self._op(node, "index", None, [node.value, node.slice])

@@ -29,9 +29,9 @@ def preserve(keeper: Keeper, key: str, tensors: Iterable[Tensor]) -> None:
         if tensor is not None:
             storage = tensor.untyped_storage()
             record = vars(storage).get(key)
-            if record and keeper.on and not keeper.has(record):  # such as a parameter's
-                if record.site.role is not Role.ALLOCATE:
-                    keeper.hold(record, storage, storage.nbytes(), _revive)
+            unheld = record and keeper.on and not keeper.has(record)  # such as a parameter's
+            if record and unheld and record.site.role is not Role.ALLOCATE:
+                keeper.hold(record, storage, storage.nbytes(), _revive)
             keeper.preserve(storage)
 
 

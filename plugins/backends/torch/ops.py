@@ -25,7 +25,7 @@ _NOT_TENSORS = frozenset([int, float, bool, str, type(None), torch.dtype])
 _WORTH_A_COPY = 1 << 16  # elements, of an operand that an op overwrites
 
 
-class Ops(private.Mode):
+class Ops(private.Mode):  # type: ignore[no-untyped-call]
     """Most ops are routine: they read finite tensors, make finite ones, and nobody looks on.
 
     Those get a record and a check, and nothing else is built for them.
@@ -117,7 +117,7 @@ class Ops(private.Mode):
         if plan.writes and private.is_view(result):
             self._places.wrote_into_view(site)
         add, kinds = self._records.add, 0
-        made = []
+        made: list[Record] = []
         for tensor in outputs:
             made.append(record := add(site, len(made), inputs, tensor, None))
             kinds |= record.kinds

@@ -44,15 +44,16 @@ class Places:
         if (context := self.context.known.get(key)) is None:
             stack = self.context.stack + self._run.sites.walk(frame, self.stop)[0]
             context = self.context.known[key] = Context(scope, phase, stack)
-        return context  # type: ignore[no-any-return]
+        return context
 
     def site(self, plan: Plan, frame: FrameType | None) -> LiveSite:
         context = self.context
+        site: Any
         if context.phase is Phase.BACKWARD and (node := private.current_node()) is not None:
             site = self._backward_site(plan, frame, node)
         else:
             key = stack_key(frame, self.stop, plan)
-            if (site := context.known.get(key)) is None:  # type: ignore[assignment]
+            if (site := context.known.get(key)) is None:
                 site = context.known[key] = self.named(plan.name, plan.role, frame)
         if (number := private.next_node_number()) > self._next_node:
             if number == self._next_node + 1:
@@ -60,7 +61,7 @@ class Places:
                 self._next_node = number
             else:
                 self._claim(number, site)
-        return site
+        return site  # type: ignore[no-any-return]
 
     def entry(self, frame: FrameType | None) -> LiveSite:
         """Where a tensor that was made out of sight is first used."""
@@ -119,7 +120,7 @@ class Places:
             key = stack_key(frame, self.stop, key)
         if (site := self.context.known.get(key)) is None:
             site = self.context.known[key] = self._new_backward_site(plan, frame, node, forward)
-        return site  # type: ignore[no-any-return]
+        return site
 
     def _new_backward_site(
         self, plan: Plan, frame: FrameType | None, node: Any, forward: LiveSite | None

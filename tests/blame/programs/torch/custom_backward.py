@@ -25,7 +25,7 @@ y = (x[:, 0] > 0).long()
 for step in range(5):
     current = inp(x)
     volts, rate = 0, 0
-    for t in range(6):
+    for _ in range(6):
         volts = 0.9 * volts + current
         spikes = Spike.apply(volts - 1)
         rate = rate + spikes / 6

@@ -1,0 +1,132 @@
+"""Follows the non-finite tensors of a trace to their origins, as a live run would have."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from tensorstep.core.capture.record import Op, Record, Value
+from tensorstep.core.errors import TensorstepError
+from tensorstep.core.model import NON_FINITE, UNCHECKED, Array, Role, Stats
+from tensorstep.core.progress import counting
+from tensorstep.core.spans import kinds_text, non_finite_counts
+from tensorstep.core.trace.trace import Trace, TraceTensor
+from tensorstep.core.verdict import Birth, Cause, Harm, Operand, Verdict
+from tensorstep.plugins.blame.births import Births
+from tensorstep.plugins.blame.follower import Follower
+from tensorstep.plugins.blame.lineage import Flow, Origin, worst
+from tensorstep.plugins.blame.reasons import reason
+
+_MOST_FOLLOWED = 1 << 21  # elements; a larger tensor is followed as a whole
+
+
+class _Stored(Value):
+    __slots__ = ("tensor",)
+
+    def __init__(self, record: Record, tensor: TraceTensor) -> None:
+        super().__init__(record)
+        self.tensor = tensor
+
+    def array(self) -> Array | None:
+        if (self.tensor.size or 0) <= _MOST_FOLLOWED:
+            with suppress(TensorstepError):
+                return self.tensor.value()
+        return None
+
+    def entire(self) -> None:
+        """The trace has the value, so no birth needs a copy of it."""
+
+
+class Replay:
+    """Of the rows up to `last`, `bad` are those that hold NaN or Inf. `kinds` is for them all."""
+
+    def __init__(self, trace: Trace, last: int) -> None:
+        self.births = Births()
+        self._trace = trace
+        self._values: dict[int, _Stored] = {}
+        kinds = self.kinds = trace.columns["kinds"][: last + 1].copy()
+        unread = (kinds & UNCHECKED != 0) & (trace.columns["value"][: last + 1] >= 0)
+        for row in np.flatnonzero(unread).tolist():
+            with suppress(TensorstepError):  # a damaged value stays unchecked
+                kinds[row] = TraceTensor(trace, row).kinds
+        self.bad = np.flatnonzero(kinds & NON_FINITE)
+        follower = Follower(self.births, _from_nowhere)
+        follower.loss_is_finite = False  # not known, and so never a reason to move the blame
+        for row in counting(self.bad.tolist(), "tensors", len(self.bad)):
+            output = self._value(row)
+            operands = [self._value(int(source)) for source in trace.inputs_of(row)]
+            follower.follow(Op(output.site, operands, [output]))  # type: ignore[arg-type]
+
+    def flow(self, row: int) -> Flow:
+        return worst(self._values[row].record.taint.flows)
+
+    def verdict(self, row: int, subject: str) -> tuple[Verdict, list[str]]:
+        """With notes on what the trace tells, or leaves open, about the birth."""
+        flow, tensor = self.flow(row), self._values[row]
+        headline = f"{subject} holds {kinds_text(tensor.kinds)}."
+        seen = self._as_seen_live(flow.origin)
+        birth = seen or self._as_recorded(flow.origin)
+        where = (tensor.step, tensor.site.frame)
+        verdict = Verdict(Harm.RESULT, headline, *where, birth, flow.path, flow.length)
+        return verdict, [] if seen else list(self._notes(flow.origin))
+
+    def _as_seen_live(self, origin: Origin) -> Birth | None:
+        """The run saw operands and literals that a trace may not hold."""
+        outcome, place = self._trace.outcome, origin.birth.place
+        seen = [*outcome.absorbed, outcome.verdict and outcome.verdict.birth] if outcome else []
+        wanted = (place.tensor, place.execution)
+        return next((b for b in seen if b and (b.place.tensor, b.place.execution) == wanted), None)
+
+    def _as_recorded(self, origin: Origin) -> Birth:
+        """Statistics stand in for values that were not at hand, and nothing unknown is claimed."""
+        tensor = TraceTensor(self._trace, origin.record.id)
+        operands = tuple(map(_with_statistics, origin.birth.operands, tensor.inputs))
+        birth = replace(origin.birth, size=tensor.size, operands=operands)
+        is_vague = self.kinds[tensor.row] == NON_FINITE | UNCHECKED
+        return replace(birth, reason="" if is_vague else reason(birth))
+
+    def _notes(self, origin: Origin) -> Iterator[str]:
+        tensor = TraceTensor(self._trace, origin.record.id)
+        uncounted = origin.birth.count is None and tensor.size != 1
+        if uncounted and (counts := non_finite_counts(_statistics(tensor))):
+            among = f" among {tensor.size:,} values" if tensor.size else ""
+            yield f"{tensor.name} holds {counts}{among}."
+        for operand in tensor.inputs:
+            if (
+                self._value(operand.row).kinds & UNCHECKED
+                and operand.site.role is not Role.ALLOCATE
+            ):
+                yield (
+                    f"The trace does not tell whether the operand {operand.name} was finite, "
+                    "so the cause may lie earlier."
+                )
+
+    def _value(self, row: int) -> _Stored:
+        if row not in self._values:
+            t = TraceTensor(self._trace, row)
+            form = (t.dtype, t.shape or (), t.device)
+            kinds = int(self.kinds[row]) if row < len(self.kinds) else UNCHECKED
+            record = Record(row, t.site, t.slot, t.step, t.execution, (), form, kinds=kinds)
+            self._values[row] = _Stored(record, t)
+        return self._values[row]
+
+
+def _with_statistics(operand: Operand, tensor: TraceTensor) -> Operand:
+    if tensor.shape is None:
+        return Operand(None)
+    if operand.min is not None or operand.non_finite:
+        return operand
+    stats = _statistics(tensor)
+    non_finite = sum(count or 0 for count in stats[:3])
+    return replace(operand, min=stats.min, max=stats.max, non_finite=non_finite)
+
+
+def _statistics(tensor: TraceTensor) -> Stats:
+    with suppress(TensorstepError):
+        return tensor.stats
+    return Stats()
+
+
+def _from_nowhere(op: Op, kinds: int, value: Value | None) -> Cause:
+    return Cause.LITERAL if op.site.role is Role.MOVE else Cause.DATA
