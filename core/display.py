@@ -8,18 +8,22 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from tensorstep.core.document import Document
-    from tensorstep.core.session import Session
+    from tensorstep.core.session import Response, Session
 
 
 class Displayable(ABC):
-    """An object, such as a paused run, that a notebook shows as a Document."""
+    """A paused program, which a notebook shows as a Document and gives commands to."""
 
     @abstractmethod
     def display(self) -> Document: ...
 
+    @abstractmethod
     def display_session(self) -> Session | None:
-        """Where the notebook's commands go once this was shown, if it has a session."""
-        return None
+        """Where the notebook's commands go once this was shown; None if it is closed."""
+
+    @abstractmethod
+    def execute(self, line: str) -> Response:
+        """Run a command, and then the program if it says so. A failure raises TensorstepError."""
 
 
 def load_notebook_frontend() -> None:

@@ -1,17 +1,21 @@
 """Runs the body of a `%%tensorstep` cell as IPython would have run it alone."""
 
 import ast
+import io
+import linecache
 import sys
 from contextlib import suppress
 from functools import partial
 from inspect import CO_COROUTINE
+from traceback import walk_stack
 from typing import Any
 
 from IPython.core.displayhook import DisplayHook
 
 from tensorstep.core.capture.run import Run
+from tensorstep.core.display import cell_name
 from tensorstep.core.errors import TensorstepError
-from tensorstep.core.source import parse_quietly, without_our_frames
+from tensorstep.core.source import without_our_frames
 
 _KEEP = "_tensorstep_keep"
 _MOST_ITEMS = 1000  # of a result that is turned into text; IPython shows no more
@@ -20,21 +24,19 @@ _MOST_ITEMS = 1000  # of a result that is turned into text; IPython shows no mor
 class Cell:
     """`result` is the value of its last expression, once it has run."""
 
-    def __init__(self, shell: Any, line: str, body: str) -> None:
+    def __init__(self, shell: Any, body: str) -> None:
         self.result: object = None
         self._shell = shell
         # The magic is line 1, and IPython's transformation drops blank lines at the top.
         blank = body[: len(body) - len(body.lstrip())].count("\n")
         source = "# %%tensorstep\n" + "\n" * blank + shell.transform_cell(body)
-        running = shell.displayhook.exec_result
-        number = running.execution_count if running else shell.execution_count
-        self._filename = shell.compile.cache(source, number, f"# %%tensorstep {line}\n{body}")
+        self._filename = _file_for(shell, source)
+        flags = shell.compile.flags | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+        tree = compile(source, self._filename, "exec", flags | ast.PyCF_ONLY_AST, dont_inherit=True)
         self._source = source.encode()
         is_quiet = DisplayHook.semicolon_at_end_of_expression(source)
         if not is_quiet and shell.ast_node_interactivity != "none":
-            with suppress(SyntaxError):  # compiling it gives the error, with the cell's name
-                self._source = _keeping_last_value(self._source)
-        flags = shell.compile.flags | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+            self._source = _keeping_last_value(self._source, tree.body)
         self._code = compile(self._source, self._filename, "exec", flags, dont_inherit=True)
         if self._code.co_flags & CO_COROUTINE:
             raise TensorstepError("a cell magic cannot await; use `with ts.watch():` in this cell")
@@ -65,9 +67,26 @@ class Cell:
                 run.tell("displayed", as_text(value))
 
 
-def _keeping_last_value(source: bytes) -> bytes:
+def _file_for(shell: Any, source: str) -> str:
+    """IPython turns the cell into one call of the magic. The body takes the place of that call."""
+    for frame, _ in walk_stack(sys._getframe()):
+        filename = frame.f_code.co_filename
+        if cell_name(filename):
+            lines = linecache.getlines(filename)
+            if len(lines) > 1 or not "".join(lines).startswith("get_ipython().run_cell_magic("):
+                break
+            linecache.cache[filename] = (
+                len(source),
+                None,
+                io.StringIO(source).readlines(),
+                filename,
+            )
+            return filename
+    return str(shell.compile.cache(source, shell.execution_count))
+
+
+def _keeping_last_value(source: bytes, statements: list[ast.stmt]) -> bytes:
     """Backends instrument source text, so this edits text, and moves no line."""
-    statements = parse_quietly(source).body
     if not statements or not isinstance(last := statements[-1], ast.Expr):
         return source
     lines = source.splitlines(keepends=True)

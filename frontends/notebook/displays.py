@@ -1,5 +1,7 @@
 """The Document of each object that a notebook shows, made by the debugger's own commands."""
 
+import weakref
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -27,6 +29,8 @@ class Displays:
 
     def __init__(self) -> None:
         self.session: Session | None = None
+        # Weak, since a paused program ends once nothing refers to it.
+        self.program: Callable[[], Displayable | None] = lambda: None
 
     def register(self, formatter: Any) -> None:
         for kind in _SHOWN:
@@ -43,18 +47,22 @@ class Displays:
                 session = subject.display_session()
             case _:
                 return None
-        self.session = session or self.session
+        if session:
+            self.session = session
+            self.program = (
+                weakref.ref(subject) if isinstance(subject, Displayable) else lambda: None
+            )
         return session
 
     def _bundle(self, subject: object) -> dict[str, str]:
-        screen = Screen(self._document(subject))
+        screen = Screen(self.document(subject))
         return {"text/html": screen.html, "text/plain": screen.text}
 
-    def _document(self, subject: Any) -> Document:
+    def document(self, subject: Any) -> Document:
         session = self.turn_to(subject)
         match subject:
             case Trace() if session:
-                return overview(session)
+                return _overview(session)
             case Run():
                 return subject.session.execute("why").document
             case Displayable():
@@ -63,20 +71,11 @@ class Displays:
                 return _recorded(subject)
             case Tensor():
                 return _known(subject)
-            case HarmError():
-                return self._verdict(subject.verdict)
-        return self._verdict(subject)
-
-    def _verdict(self, verdict: Verdict) -> Document:
-        """Its source line comes from the session, so it must be the verdict's own."""
-        session = self.session
-        outcome = session and (session.run or session.trace).outcome
-        if not session or not outcome or outcome.verdict is not verdict:
-            session = _session_on(Trace([], [], Columns.of(0, {}), lambda *_: np.empty(0)))
-        return session.render(verdict)
+        verdict = subject.verdict if isinstance(subject, HarmError) else subject
+        return _session_on(Trace([], [], Columns.of(0, {}), lambda *_: np.empty(0))).render(verdict)
 
 
-def overview(session: Session) -> Document:
+def _overview(session: Session) -> Document:
     why, summary = (session.execute(line).document for line in ("why", "summary"))
     return Document([*why.blocks, _GAP, *summary.blocks], alarm=why.alarm)
 
@@ -87,7 +86,7 @@ def _recorded(tensor: TraceTensor) -> Document:
     document = printed.document
     if printed.error:
         return Document([*_known(tensor).blocks, Text([Span(printed.error, Style.FAINT)])])
-    return Document([*document.blocks, *picture_of(session, tensor)])
+    return Document([*document.blocks[:1], *picture_of(session, tensor), *document.blocks[1:]])
 
 
 def _known(tensor: Tensor) -> Document:

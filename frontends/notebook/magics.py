@@ -14,7 +14,7 @@ from tensorstep.core.registry import Registry
 from tensorstep.core.session import Session
 from tensorstep.core.trace.opening import open_trace
 from tensorstep.frontends.notebook.cells import Cell, as_from_the_cell
-from tensorstep.frontends.notebook.displays import Displays, overview
+from tensorstep.frontends.notebook.displays import Displays
 from tensorstep.frontends.notebook.screens import Gallery, show, show_response
 from tensorstep.frontends.notebook.watching import conclude, configured_run, stop_of
 
@@ -50,10 +50,12 @@ class Magics:
         -c COMMAND             run a command where it pauses or ends; repeatable
         """
         try:
-            run, cell = configured_run(line), Cell(self._shell, line, body)
+            run, cell = configured_run(line), Cell(self._shell, body)
             error = cell.execute(run)
         except TensorstepError as refusal:
             raise _usage_error(refusal) from None
+        except SyntaxError as mistake:
+            raise mistake.with_traceback(None) from None
         self.displays.turn_to(run)
         if error is not None and error is not run.signal:
             as_from_the_cell(self._shell, error)
@@ -73,9 +75,8 @@ class Magics:
         try:
             if words[:1] == ["open"]:
                 self._open(words[1:])
-            elif error := show_response(self._session().execute(line if words else "help")):
-                remedy = f"; {_NOTHING_OPEN}" * (error == "no trace is open")
-                raise TensorstepError(error + remedy)
+            else:
+                self._execute(line if words else "help")
         except TensorstepError as refusal:
             raise _usage_error(refusal) from None
 
@@ -89,13 +90,22 @@ class Magics:
     def _session(self) -> Session:
         return self.displays.session or Session(Registry())
 
+    def _execute(self, line: str) -> None:
+        session, program = self._session(), self.displays.program()
+        pause = session.run and session.run.paused
+        if error := show_response((program or session).execute(line)):
+            remedy = f"; {_NOTHING_OPEN}" * (error == "no trace is open")
+            raise TensorstepError(error + remedy)
+        if program and session.run and session.run.paused is not pause:
+            show(program.display())
+
     def _open(self, names: list[str]) -> None:
         if len(names) != 1:
             raise TensorstepError("open takes one path, or one variable")
-        session = self.displays.turn_to(self._shell.user_ns.get(names[0]))
-        session = session or self.displays.turn_to(open_trace(os.path.expanduser(names[0])))
-        if session:
-            show(overview(session))
+        subject = self._shell.user_ns.get(names[0])
+        if not self.displays.turn_to(subject):
+            subject = open_trace(os.path.expanduser(names[0]))
+        show(self.displays.document(subject))
 
 
 def _usage_error(error: TensorstepError) -> UsageError:

@@ -12,15 +12,17 @@ def take_turn(session: Session) -> None:
     pause = session.run.paused if session.run else None
     if session.script is None and pause and pause.finding is not None:
         return
-    while session.opening and session.script is None:
-        _execute(session, session.opening.pop(0))
     if session.script is not None:
         for line in session.lines():
             _execute(session, line)
         return
+    repeated = session.repeated
+    while session.opening:
+        _execute(session, session.opening.pop(0))
+    session.repeated = repeated
     while not session.done:
         try:
-            line = input("tensorstep> ")
+            line = input("tensorstep> ").strip() or session.repeated
         except (EOFError, StdinNotImplementedError):  # the notebook is run by a program
             return
         _execute(session, line)

@@ -16,7 +16,7 @@ _ROWS = 200  # of a block; a notebook stores all that it shows
 _ROOM = 500_000  # bytes
 _LONGEST_LINE = 2000
 _REMEDY = "`%tensorstep COMMAND > FILE` writes everything."
-_SCROLLING = ".tensorstep .ts-wide:has(table) { max-height: 26em; overflow-y: auto; }"
+_SCROLLING = ".tensorstep .ts-wide:not(:has(svg)) { max-height: 340px; }"
 
 
 class Screen:
