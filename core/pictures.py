@@ -55,7 +55,8 @@ class Histogram:
 class Heatmap:
     """A matrix of floats. A cell that stands for several elements is NaN or Inf if one of them is.
 
-    `rows` and `columns` hold the index of each cell's first element; `low` and `high` end the scale.
+    `rows` and `columns` hold the index of each cell's first element. `low` and `high` end
+    the scale.
     """
 
     cells: Array
@@ -104,7 +105,7 @@ class Plot:
     x_label: str = "step"
     logarithmic: bool = False
     width: int = 100
-    height: int = 12
+    height: int = 13
 
     def lines(self) -> Iterator[Line]:
         scale = np.log10 if self.logarithmic else np.positive
@@ -132,7 +133,7 @@ class Plot:
                 Span(chr(0x2800 + bits) if bits else " ", _INKS[ink])
                 for bits, ink in zip(dots[row].tolist(), inks[row].tolist(), strict=True)
             ]
-            yield [Span(axis, Style.FAINT), *_joined(cells)]
+            yield [Span(axis, Style.FAINT), *_joined(cells[: len(np.trim_zeros(dots[row], "b"))])]
         yield from self._x_axis(gutter, across, set((x[self.spoilt] // 2).tolist()))
 
     def _x_axis(self, gutter: int, across: int, spoilt: set[int]) -> Iterator[Line]:
@@ -184,7 +185,7 @@ class PathGraph:
                 where,
                 " " * (places - len(plain_text(where)) + 2),
                 Span(node.health, Style.ALARM),
-                Span(f"  ◀ {node.note}" if node.note else "", Style.STRONG),
+                Span(f"  {node.note}" if node.note else "", Style.STRONG),
             ]
 
 

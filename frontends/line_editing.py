@@ -1,11 +1,9 @@
 """Completion and a lasting history for `input()`, where Python has readline."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 from tensorstep.core.session import Session
-
-_HISTORY = 1000  # lines
 
 
 @contextmanager
@@ -16,7 +14,7 @@ def line_editing(session: Session) -> Iterator[None]:
     except ImportError:
         yield
         return
-    from platformdirs import user_data_path
+    from tensorstep.frontends.history import load_history
 
     candidates: list[str] = []
 
@@ -33,10 +31,7 @@ def line_editing(session: Session) -> Iterator[None]:
             readline.add_history(line)
         return previous
 
-    path, ours = user_data_path("tensorstep") / "history", []
-    with suppress(OSError):
-        ours = path.read_text("utf-8", "replace").splitlines()
-    theirs = swap_history(ours)
+    theirs = swap_history(load_history())
     completer, delimiters = readline.get_completer(), readline.get_completer_delims()
     readline.set_completer(complete)
     readline.set_completer_delims(" \t")
@@ -47,7 +42,4 @@ def line_editing(session: Session) -> Iterator[None]:
     finally:
         readline.set_completer(completer)
         readline.set_completer_delims(delimiters)
-        ours = swap_history(theirs)[-_HISTORY:]
-        with suppress(OSError):  # a read-only home costs only the history
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_text("".join(f"{line}\n" for line in ours), "utf-8", "replace")
+        swap_history(theirs)

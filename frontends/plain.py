@@ -10,7 +10,7 @@ from tensorstep.core.document import Span, Style
 from tensorstep.core.registry import notice
 from tensorstep.core.session import Response, Session
 from tensorstep.frontends.line_editing import line_editing
-from tensorstep.frontends.terminal import print_lines
+from tensorstep.frontends.terminal import print_lines, showing_progress
 
 PROMPT = "tensorstep> "
 _NEVER_CUT = 60  # lines; scrolling back over so few is less trouble than paging
@@ -25,11 +25,12 @@ def interact(session: Session) -> None:
                 if session.interactive and line.split() in (["more"], ["more", "all"]):
                     pager.go_on(to_end=line != "more")
                 else:
-                    pager.begin(session.execute(line))
+                    pager.begin(line)
             except KeyboardInterrupt:
                 if not session.interactive:
                     raise
                 print()
+                notice("cancelled")
 
 
 class _Pager:
@@ -39,8 +40,10 @@ class _Pager:
         self._session = session
         self._rest: tuple[Response, Iterator[list[Span]]] | None = None
 
-    def begin(self, response: Response) -> None:
-        document = response.document
+    def begin(self, line: str) -> None:
+        with showing_progress(line):
+            response = self._session.execute(line)
+            document = response.document
         if response.error is None:
             self._rest = response, document.lines()
             self.go_on(
@@ -58,7 +61,8 @@ class _Pager:
         (response, lines), self._rest = self._rest, None
         with response.showing():
             page = max(shutil.get_terminal_size().lines - 3, 5)
-            ahead = [] if to_end else list(islice(lines, max(page, _NEVER_CUT) + 1))
+            with showing_progress(response.line):
+                ahead = [] if to_end else list(islice(lines, max(page, _NEVER_CUT) + 1))
             if len(ahead) > max(page, _NEVER_CUT):
                 self._rest = response, chain(ahead[page:], lines)
                 print_lines([*ahead[:page], [_HINT]], sys.stdout)
@@ -69,8 +73,12 @@ class _Pager:
 
 
 def _prompt() -> str:
+    from tensorstep.frontends.history import remember
+
     try:
-        return input(PROMPT)
+        if (line := input(PROMPT)).strip():
+            remember(line)
+        return line
     except KeyboardInterrupt:
         print()
         return ""

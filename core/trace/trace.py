@@ -15,6 +15,7 @@ from tensorstep.core.document import printable
 from tensorstep.core.errors import NotRecordedError, TensorstepError, UnknownTensorError, describe
 from tensorstep.core.filter import Filter, FilterError, filter_named
 from tensorstep.core.model import UNCHECKED, Array, Role, Site, Stats, Tensor
+from tensorstep.core.progress import counting
 from tensorstep.core.registry import Registry
 from tensorstep.core.statistics import kinds_in, statistics
 from tensorstep.core.trace.columns import Columns, Form
@@ -43,6 +44,7 @@ class Trace:
     warnings: list[str] = field(default_factory=list)  # what was lost or left out
     registry: Registry | None = None  # where filters are looked up
     aliases: dict[str, str] = field(default_factory=dict)  # other spellings of nodes' names
+    fetches: dict[str, list[int]] = field(default_factory=dict)  # names, and their steps
 
     @cached_property
     def tensors(self) -> Tensors:
@@ -105,6 +107,10 @@ class Trace:
         if not self.columns["listed"][row]:
             return f"{tensor.name} was left out by --watch or --exclude"
         return f"the value of {tensor.name} was not kept; record with `-o FILE --record values`"
+
+    def measure(self, row: int) -> Stats:
+        """The statistics of a row that has only a value."""
+        return statistics(self.read(row, ...))
 
     def left_out(self) -> Array:
         """True for each row that --watch or --exclude kept from being recorded."""
@@ -228,7 +234,7 @@ class Tensors(Sequence["TraceTensor"]):
         asked = np.flatnonzero(undecided)
         if filter.needs_value and len(asked):
             asked = asked[self.trace.columns["value"][self.rows[asked]] >= 0]
-        for index in asked.tolist():
+        for index in counting(asked.tolist(), "tensors", len(asked)):
             if isinstance(answer := _ask(filter, self[index]), bool):
                 passed[index], undecided[index] = answer, False
         return Tensors(self.trace, self.rows[passed]), Tensors(self.trace, self.rows[undecided])
@@ -289,6 +295,11 @@ class TraceTensor(Tensor):
         return self.form.shape
 
     @property
+    def size(self) -> int | None:
+        """The number of elements, which some dumps tell without the shape."""
+        return self.form.size
+
+    @property
     def device(self) -> str:
         return self.form.device
 
@@ -308,7 +319,7 @@ class TraceTensor(Tensor):
     @property
     def stats(self) -> Stats:
         stats = self.trace.columns.stats_at(self.row)
-        return statistics(self.value()) if stats.zero is None and self.has_value else stats
+        return self.trace.measure(self.row) if stats.zero is None and self.has_value else stats
 
     def value(self, index: Any = ...) -> Array:
         """The elements, read-only. With an index, only that part is read."""

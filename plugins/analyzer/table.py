@@ -1,6 +1,5 @@
 """A lazy table of tensors."""
 
-import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -13,6 +12,7 @@ from tensorstep.core.dtypes import holds_floats, item_size
 from tensorstep.core.errors import TensorstepError
 from tensorstep.core.extensions import View
 from tensorstep.core.model import UNCHECKED, Array, Stats
+from tensorstep.core.progress import counting
 from tensorstep.core.spans import kinds_text, non_finite_counts, tensor_span
 from tensorstep.core.trace.names import distinct
 from tensorstep.core.trace.trace import Tensors, TraceTensor
@@ -107,9 +107,7 @@ def sizes_of(tensors: Tensors) -> Array:
     """The bytes of each dump, or else of each value; negative where that is unknown."""
     trace = tensors.trace
     of_forms = [
-        -1
-        if form.shape is None or not (size := item_size(form.dtype))
-        else math.prod(form.shape) * size
+        -1 if form.size is None or not (size := item_size(form.dtype)) else form.size * size
         for form in trace.forms
     ]
     own = np.array(of_forms, np.float64)[trace.columns["form"][tensors.rows]]
@@ -122,7 +120,8 @@ def extremes_of(tensors: Tensors) -> tuple[Array, Array, Array]:
     columns, rows = tensors.trace.columns, tensors.rows
     low, high = columns["min"][rows], columns["max"][rows]
     known = (columns["zero"][rows] >= 0) | ~np.isnan(low)
-    for index in np.flatnonzero(~known & (columns["value"][rows] >= 0)).tolist():
+    unread = np.flatnonzero(~known & (columns["value"][rows] >= 0)).tolist()
+    for index in counting(unread, "tensors", len(unread)):
         with suppress(TensorstepError):
             stats = tensors[index].stats
             low[index], high[index], known[index] = stats.min, stats.max, True

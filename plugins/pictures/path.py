@@ -1,0 +1,123 @@
+"""`path`."""
+
+from argparse import ArgumentParser, Namespace
+from dataclasses import dataclass, field
+from itertools import pairwise
+
+import numpy as np
+
+from tensorstep.core.document import Document, Line, Span, Style, Text
+from tensorstep.core.errors import NotRecordedError, TensorstepError
+from tensorstep.core.extensions import Command, Result, View
+from tensorstep.core.manual import tensor_names
+from tensorstep.core.model import NON_FINITE, UNCHECKED
+from tensorstep.core.pictures import PathGraph, PathNode
+from tensorstep.core.progress import counting
+from tensorstep.core.session import Session
+from tensorstep.core.spans import kinds_text, line_span, non_finite_counts, tensor_span
+from tensorstep.core.trace.trace import Tensors, Trace, TraceTensor
+from tensorstep.core.verdict import Verdict
+from tensorstep.plugins.pictures.subject import result_of
+
+_HELP = """Draw the path from the culprit to the harm, or to a tensor that is not finite.
+
+Of several paths through non-finite tensors, it is a shortest one."""
+_ENDS = 4  # tensors shown at each end of a long path
+_MOST_OPERANDS = 4
+
+
+@dataclass(frozen=True)
+class Path(Result):
+    """`tensors` begin with the culprit. `arrives` is false where the trace's edges end early."""
+
+    headline: str
+    tensors: Tensors
+    arrives: bool
+    whole: bool = field(repr=False)
+
+    def document(self, view: View) -> Document:
+        count = len(self.tensors)
+        is_cut = count > 2 * _ENDS + 1 and not self.whole
+        shown = [*range(_ENDS), *range(count - _ENDS, count)] if is_cut else range(count)
+        tensors = [self.tensors[number] for number in shown]
+        nodes = [_node(tensors[0]), *(_node(now, before) for before, now in pairwise(tensors))]
+        inputs = self.tensors[0].inputs[:_MOST_OPERANDS]
+        operands = [tensor_span(tensor.name, tensor.execution) for tensor in inputs]
+        nodes[0] = nodes[0]._replace(note="born here", operands=operands)
+        notes: list[Line] = []
+        if is_cut:
+            nodes[_ENDS] = nodes[_ENDS]._replace(skipped=count - 2 * _ENDS)
+            notes.append(Span("-a shows every op.", Style.FAINT))
+        if not self.arrives:
+            notes.append(Span("The trace does not hold the edges from here on.", Style.FAINT))
+        heading = Text([Span(self.headline, Style.ALARM), ""])
+        return Document([heading, PathGraph(nodes), Text(notes)], "path", alarm=True)
+
+
+def _node(tensor: TraceTensor, before: TraceTensor | None = None) -> PathNode:
+    frame = tensor.site.frame
+    health = non_finite_counts(tensor.trace.columns.stats_at(tensor.row)) or kinds_text(
+        tensor.kinds
+    )
+    where = line_span(frame.file, frame.line) if frame else None
+    note = f"in step {tensor.step}" if before and before.step != tensor.step else ""
+    return PathNode(tensor_span(tensor.name, tensor.execution), where, health, note)
+
+
+def _path(session: Session, args: Namespace) -> Path:
+    trace = session.trace
+    ends = None
+    if args.name is not None:
+        executions = trace.executions(args.name)
+        if args.number is not None:
+            tensor = executions.execution(args.number)
+        else:
+            spoilt = (tensor for tensor in executions if tensor.kinds & NON_FINITE)
+            tensor = executions.latest() if trace.stopped else next(spoilt, executions[-1])
+        args.number, ends = tensor.execution, [tensor.row]
+    explanation = result_of(session, "why", args.name, args.number)
+    verdict: Verdict | None = explanation.verdict
+    if verdict is None or verdict.culprit is None:
+        cause = f"{args.name} holds no NaN or Inf" if args.name else "`why` names no culprit"
+        raise TensorstepError(f"there is no path: {cause}")
+    if (culprit := trace.at(verdict.culprit)) is None:
+        raise NotRecordedError(
+            f"{verdict.culprit.tensor} is no longer in memory; `-o FILE` keeps it"
+        )
+    parents = _descendants(trace, culprit.row, verdict.step)
+    ends = [row for row in ends or _harmed(trace, verdict, parents) if row in parents]
+    rows = [max(ends or parents)]
+    while rows[-1] != culprit.row:
+        rows.append(parents[rows[-1]])
+    return Path(verdict.headline, Tensors(trace, np.array(rows[::-1])), bool(ends), args.all)
+
+
+def _descendants(trace: Trace, source: int, last_step: int) -> dict[int, int]:
+    """The non-finite rows that a row led to, each with the one before it on a shortest path."""
+    columns = trace.columns
+    suspects = (columns["kinds"] & (NON_FINITE | UNCHECKED) != 0) & (columns["step"] <= last_step)
+    rows = (np.flatnonzero(suspects[source + 1 :]) + source + 1).tolist()
+    parents, depths = {source: source}, {source: 0}
+    for row in counting(rows, "tensors", len(rows)):
+        reached = [before for before in trace.inputs_of(row).tolist() if before in depths]
+        if reached and TraceTensor(trace, row).kinds:
+            parents[row] = min(reached, key=depths.__getitem__)
+            depths[row] = depths[parents[row]] + 1
+    return parents
+
+
+def _harmed(trace: Trace, verdict: Verdict, rows: dict[int, int]) -> list[int]:
+    """A verdict names only the op at the end of its path."""
+    last = verdict.path[-1] if verdict.path else ""
+    sites = ((row, TraceTensor(trace, row).site) for row in rows)
+    return [row for row, site in sites if last in (site.op, site.op.partition(".")[0], site.name)]
+
+
+def _arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("name", nargs="?", metavar="NAME", help="end at this tensor in place of the harm")
+    add("-n", "--number", type=int, metavar="I", help="which execution")
+    add("-a", "--all", action="store_true", help="show every op")
+
+
+PATH = Command("path", _path, _HELP, (), _arguments, tensor_names)

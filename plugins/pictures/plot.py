@@ -1,0 +1,122 @@
+"""`plot`."""
+
+import math
+from argparse import ArgumentParser, Namespace
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+
+from tensorstep.core.document import Document, Line, Span, Style, Text
+from tensorstep.core.errors import NotRecordedError, TensorstepError
+from tensorstep.core.extensions import Command, Result, View
+from tensorstep.core.manual import tensor_names
+from tensorstep.core.model import NON_FINITE, Array, Stats
+from tensorstep.core.pictures import Plot
+from tensorstep.core.progress import counting
+from tensorstep.core.session import Session
+from tensorstep.core.spans import tensor_span
+from tensorstep.core.trace.trace import Tensors
+from tensorstep.core.wording import counted
+
+_HELP = """Draw a tensor's statistics over steps.
+
+One number is drawn as it is, and any other tensor by its min, mean and max. The scale is
+logarithmic where the figures are positive and span more than three powers of ten."""
+_FIGURES = ("min", "mean", "max", "std", "abs_max")
+_MOST_POINTS = 400
+
+
+@dataclass(frozen=True)
+class Course(Result):
+    """One point for each execution. A curve is NaN where its figure is not known."""
+
+    name: str
+    steps: Array
+    executions: Array
+    curves: dict[str, Array]
+    non_finite: Array
+    logarithmic: bool
+    warnings: list[str]
+
+    def document(self, view: View) -> Document:
+        by_step = bool((np.diff(self.steps) > 0).all())
+        x, label = (self.steps, "step") if by_step else (self.executions, "execution")
+        lines: list[Line] = [[tensor_span(self.name), f" over {counted(len(x), label)}"]]
+        lines += [Span(warning, Style.FAINT) for warning in self.warnings]
+        if self.non_finite.any():
+            first = int(self.non_finite.argmax())
+            link = tensor_span(self.name, int(self.executions[first]))
+            where = link._replace(text=f"{label} {x[first]}")
+            lines.append([Span("First non-finite", Style.ALARM), " in ", where])
+        curves, spoilt = self.curves, self.non_finite
+        if len(x) > _MOST_POINTS:  # each stretch gives its least and greatest, so no spike is lost
+            starts = np.linspace(0, len(x), _MOST_POINTS // 2, endpoint=False).astype(int)
+            ends = np.append(starts[1:], len(x)) - 1
+            x = _woven(x[starts], x[ends])
+            spoilt = np.logical_or.reduceat(spoilt, starts).repeat(2)
+            curves = {
+                name: _woven(np.fmin.reduceat(curve, starts), np.fmax.reduceat(curve, starts))
+                for name, curve in curves.items()
+            }
+        picture = Plot(x.astype(np.float64), curves, spoilt, label, self.logarithmic, view.width)
+        return Document([Text([*lines, ""]), picture], f"plot {self.name}")
+
+
+def _woven(firsts: Array, seconds: Array) -> Array:
+    return np.stack([firsts, seconds], axis=1).reshape(-1)
+
+
+def _plot(session: Session, args: Namespace) -> Course:
+    trace = session.trace
+    executions = trace.executions(args.name)
+    rows, name = executions.rows, trace.names.full_name(executions[0].row)
+    figures, spoilt = _figures(executions)
+    if np.isnan(figures["max"]).all() and not spoilt.all():
+        remedy = "; `tensorstep run -o FILE` records them" if trace.outcome else ""
+        raise NotRecordedError(f"the trace holds no statistics of {name}{remedy}")
+    if args.statistic:
+        curves = {figure: figures[figure] for figure in args.statistic}
+    elif executions[-1].shape is not None and math.prod(executions[-1].shape) == 1:
+        curves = {"value": figures["max"]}
+    else:
+        curves = {figure: figures[figure] for figure in _FIGURES[:3]}
+    known = np.concatenate([curve[np.isfinite(curve)] for curve in curves.values()])
+    is_positive = len(known) > 0 and bool(known.min() > 0)
+    if args.log and not is_positive:
+        raise TensorstepError(f"--log needs positive figures; try `plot -s abs_max {name}`")
+    is_wide = is_positive and bool(known.max() / 1000 > known.min())
+    warnings = list(trace.warnings) if executions[0].execution else []
+    if lacking := int((np.isnan(figures["max"]) & ~spoilt).sum()):
+        remedy = "; `tensorstep run -o FILE` records all" if trace.outcome else ""
+        warnings.append(f"{lacking:,} of them have no statistics{remedy}")
+    when = (trace.columns[column][rows].astype(np.int64) for column in ("step", "execution"))
+    return Course(name, *when, curves, spoilt, args.log or (is_wide and not args.linear), warnings)
+
+
+def _figures(executions: Tensors) -> tuple[dict[str, Array], Array]:
+    """Each figure of each execution, and whether that held a NaN or Inf."""
+    columns, rows = executions.trace.columns, executions.rows
+    figures = {name: columns[name][rows] for name in Stats._fields[4:]}
+    kinds = columns["kinds"][rows]
+    unread = np.flatnonzero((columns["zero"][rows] < 0) & (columns["value"][rows] >= 0)).tolist()
+    for index in counting(unread, "tensors", len(unread)):
+        with suppress(TensorstepError):  # it counts as lacking
+            stats = executions[index].stats
+            kinds[index] = stats.kinds
+            for name, figure in figures.items():
+                figure[index] = getattr(stats, name)
+    figures["abs_max"] = np.maximum(-figures["min"], figures["max"])
+    return figures, kinds & NON_FINITE != 0
+
+
+def _arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("name", metavar="NAME", help="a tensor, or a node with one output")
+    add("-s", "--statistic", action="append", choices=_FIGURES, help="draw this one; repeatable")
+    scale = parser.add_mutually_exclusive_group().add_argument
+    scale("-l", "--log", action="store_true", help="a logarithmic scale")
+    scale("--linear", action="store_true", help="a linear scale")
+
+
+PLOT = Command("plot", _plot, _HELP, (), _arguments, tensor_names)
