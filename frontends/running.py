@@ -8,6 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+from tensorstep.core.capture.interrupts import pausing_at_ctrl_c
 from tensorstep.core.capture.program import Program
 from tensorstep.core.capture.run import Run
 from tensorstep.core.capture.settings import Settings
@@ -28,7 +29,8 @@ def run_program(registry: Registry, args: Namespace, frontend: Callable[[Session
     run.start(sys._getframe())
     error = None
     try:
-        program.execute(run)
+        with pausing_at_ctrl_c(run):
+            program.execute(run)
     except BaseException as raised:
         error = raised
     if os.getpid() != process:  # a child that the program forked
@@ -75,6 +77,7 @@ def _settings(args: Namespace, program: Program, frontend: Callable[[Session], o
         values=args.record == "values",
         embed_source=args.embed_source,
         disk_budget=args.disk_budget,
+        memory_budget=getattr(args, "memory_budget", None) or Settings.memory_budget,
         watch=args.watch,
         exclude=args.exclude,
         keep_going=args.keep_going,
@@ -112,7 +115,8 @@ def _conclude(run: Run, error: BaseException | None) -> int:
     status = 0 if error is run.signal else _own_status(error)
     _show(run.ending())
     crashed = isinstance(error, Exception) and outcome.ops > 0
-    if run.session.script or (not run.interacted and (outcome.verdict or crashed)):
+    unseen = (outcome.verdict and not run.interacted) or crashed or run.pause_is_due
+    if run.session.script or (unseen and not run.signal):
         run.pause()
     if run.settings.output:
         notice(f"open the trace with: tensorstep open {run.settings.output}")

@@ -6,28 +6,30 @@ import os
 import sys
 import threading
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from enum import IntEnum
 from functools import partial
 from time import perf_counter
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
+from tensorstep.core.capture.delivery import Delivery
 from tensorstep.core.capture.imports import ImportWatcher
+from tensorstep.core.capture.pausing import Exit, Pause, give_turn, halt
 from tensorstep.core.capture.record import LiveSite, Op, Record, Value
 from tensorstep.core.capture.settings import Settings
 from tensorstep.core.capture.sites import Sites
 from tensorstep.core.capture.tracer import Tracer
-from tensorstep.core.capture.watch import Watch
+from tensorstep.core.capture.watch import Watch, is_naming
 from tensorstep.core.capture.window import BATCH, Window
 from tensorstep.core.document import Document
-from tensorstep.core.errors import TensorstepError, describe
+from tensorstep.core.errors import FINDING, TensorstepError, describe
 from tensorstep.core.extensions import Backend
-from tensorstep.core.model import Array, Role
+from tensorstep.core.model import Array
 from tensorstep.core.registry import Registry, notice
-from tensorstep.core.session import Session, on_terminal
+from tensorstep.core.session import Session
 from tensorstep.core.source import Sources
-from tensorstep.core.statistics import kinds_in, statistics
+from tensorstep.core.statistics import kinds_in
 from tensorstep.core.verdict import HarmError, Outcome, Stop, Verdict
 
 if TYPE_CHECKING:
@@ -62,11 +64,11 @@ class Run:
         self.outcome = Outcome()
         self.session = Session(registry, run=self, script=settings.script)
         self.sources = Sources(embed=settings.embed_source)
-        self.sites = Sites(self.sources, self._configure)
+        self._delivery = Delivery(self)
+        self.sites = Sites(self.sources, self._delivery.configure)
         self.imports = ImportWatcher()
         self.window = Window(settings.memory_budget)
         self.tracers: dict[str, Tracer] = {}
-        self.watches: list[Watch] = []
         self.recorder: Recorder | None = None
         self.thread = threading.get_ident()
         self.busy = True  # set while what runs is not the program: backends then stand aside
@@ -75,9 +77,15 @@ class Run:
         self.clock = Clock.LOOP
         self.first_step_row = 0  # records before this one belong to step 0
         self.deferred: list[tuple[Tracer, Op, Sequence[Any]]] = []
-        self.interacted = False
+        self.paused: Pause | None = None
+        self.interacted = False  # whether the debugger has opened at a finding
+        self.detached = False  # whether the user has let the program run on unwatched
+        self.finished = False
+        self.replaced: set[int] = set()  # the records that the user gave other elements
+        self.abandon: Callable[[], None] | None = None  # ends a program on a thread of its own
         self.signal: Stop | None = None  # what was raised to stop the program
         self._outer: tuple[Run, bool] | None = None
+        self._due: Watch | None = None
         self._shown: object = None
         self._step_start = 0
         self._began = perf_counter()
@@ -85,20 +93,26 @@ class Run:
 
     # Life cycle
 
-    def start(self, outermost: FrameType | None) -> None:
-        """Begin watching this thread. Stacks stop short of the frame `outermost`."""
-        if Run.current is not None and Run.current.thread != self.thread:
-            raise TensorstepError("tensorstep is already watching another thread")
+    def start(self, outermost: FrameType | None, *, lent: bool = False) -> None:
+        """Begin watching this thread. Stacks stop short of the frame `outermost`.
+
+        `lent` is set where another thread, which may be watched, has handed over its work.
+        """
+        if (outer := Run.current) and outer.thread != self.thread and not lent:
+            remedy = "; close the run of ts.debug first" if outer.abandon else ""
+            raise TensorstepError(f"tensorstep is already watching another thread{remedy}")
         self.sites.outermost = outermost
         for watch in self.registry.collect("tensorstep_insert_watches", Watch, run=self):
-            self.add(watch)
+            self._guarded(f"{watch.name} of {self.registry.owner(watch)}", partial(self.add, watch))
         if self.settings.output:
             from tensorstep.core.capture.recorder import Recorder
 
             self.recorder = Recorder(self.settings.output, self.settings, self.sources, self.alert)
             self._write(self.recorder.writer.begin)
+        if (outer := Run.current) and outer.settings.ambient and outer.paused is None:
+            outer.finish(Stop())
         if outer := Run.current:
-            outer.gap("a ts.watch or ts.record block was checked on its own")
+            outer.gap("a ts.watch, ts.record or ts.debug was checked on its own")
             self._outer = outer, outer.busy
             outer.busy = True
         Run.current = self
@@ -114,8 +128,13 @@ class Run:
 
     def finish(self, error: BaseException | None = None) -> None:
         """Stop watching, let the listeners conclude, and complete the trace file."""
-        if Run.current is not self:
+        if (inner := Run.current) and inner is not self and inner.abandon and inner._outer:
+            inner.abandon()
+        if self.finished or (Run.current is not self and not self.detached):
             return
+        self.finished = True
+        if self.detached or isinstance(error, Exit):
+            error = Stop()  # the program's own end was not seen
         try:
             self.settings.keep_going = True  # there is nothing left to stop
             self.settle()
@@ -147,20 +166,45 @@ class Run:
                 Run.current, Run.current.busy = self._outer  # type: ignore[attr-defined]
         self.sites.outermost = None
 
-    @property
-    def traces_optimizers(self) -> bool:
-        """Whether anyone needs an optimizer's ops. Checking its results is much cheaper."""
-        looking = (w for w in self.watches if w.wants_every_output or w.before or w.pause)
-        return self.recorder is not None or any(watch.optimizer for watch in looking)
+    def let_go(self) -> None:
+        """The user lets the program run on unwatched. The run is finished when the program is."""
+        self.gap(f"nothing was checked after `detach` in step {self.step}")
+        self.detached = True
+        self._close_batch()
+        self.exchange([watch for watch in self.watches if watch.pauses or watch.hold], ())
+        self.window.values.expire(self.count)
+        self.detach()
 
-    def traces_optimizer(self, key: object) -> bool:
-        return self.traces_optimizers
+    # Watches
+
+    @property
+    def watches(self) -> list[Watch]:
+        return self._delivery.watches
 
     def add(self, watch: Watch) -> None:
-        self._set_watches([*self.watches, watch])
+        self.exchange((), [watch])
 
     def remove(self, watch: Watch) -> None:
-        self._set_watches([other for other in self.watches if other is not watch])
+        self.exchange([watch], ())
+
+    def exchange(self, removed: Sequence[Watch], added: Sequence[Watch]) -> None:
+        """Change several watches at once, since each change takes time for every site."""
+        for watch in added:
+            watch.added(self)
+        self._delivery.set([*(watch for watch in self.watches if watch not in removed), *added])
+
+    def refresh(self) -> None:
+        """A watch has changed what it wants."""
+        self._delivery.set(self.watches)
+
+    @property
+    def traces_optimizers(self) -> bool:
+        """Whether anyone may need an optimizer's ops. Checking its results is much cheaper."""
+        return self.traces_optimizer(None)
+
+    def traces_optimizer(self, key: Hashable) -> bool:
+        """The same for the step that one optimizer, told from others by `key`, now begins."""
+        return self.recorder is not None or self._delivery.wants_optimizer(key)
 
     # What backends report
 
@@ -184,19 +228,22 @@ class Run:
 
     def before(self, op: Op) -> None:
         self.settle()
-        for watch in op.site.watches:
-            if watch.before:
-                self._call(watch, watch.before, op)
-            if watch.pause:
-                self.pause()
+        self._delivery.before(op)
 
     def after(self, op: Op, *, stored: bool = False) -> None:
-        """An op has run, and the `kinds` of its outputs are known."""
+        """An op has run, and the `kinds` of its outputs are known.
+
+        `stored` is set by a backend that files and holds its values itself.
+        """
         self.settle()
-        for value in op.outputs if op.site.filed and not stored else ():
-            if (array := value.array()) is not None:
-                self.store(value.record, array)
-        self._deliver(op)
+        site, keeper = op.site, self.window.values
+        for value in op.outputs if not stored and (site.filed or keeper.on) else ():
+            if site.after and (array := value.array()) is not None:
+                if site.filed:
+                    self.store(value.record, array)
+                if keeper.on:
+                    keeper.copy(value.record, array)
+        self._delivery.after(op)
 
     def store(self, record: Record, array: Array) -> int:
         """File a value, and return its kinds. Where no one else looks, this saves an Op."""
@@ -232,14 +279,12 @@ class Run:
             for value in op.outputs:
                 value.record.kinds = next(found[tracer])
         for _, op, _ in deferred:
-            self._deliver(op)
+            self._delivery.after(op)
 
     def tell(self, event: str, *arguments: object, **keywords: object) -> None:
         """Call this method of every Listener."""
         self.settle()
-        for watch in self.watches:
-            if watch.listener:
-                self._call(watch, partial(getattr(watch.listener, event), *arguments, **keywords))
+        self._delivery.tell(event, *arguments, **keywords)
 
     def use_clock(self, clock: Clock) -> None:
         """The program has this way of counting steps. What lower clocks counted was step 0."""
@@ -247,15 +292,18 @@ class Run:
             self.clock, self.step, self.first_step_row, self._step_start = clock, 0, self.count, 0
             for record in self.window:
                 record.step = 0
+            self.tell("step_began")
 
     def tick(self, clock: Clock) -> None:
         """A step ends, if this is the clock that counts."""
         if clock >= self.clock:
             self.use_clock(clock)
-            self.settle()
+            self.tell("step_ended")
             self._close_batch()
+            self.window.values.expire(self._step_start)
             self.step += 1
             self._step_start = self.count
+            self.tell("step_began")
 
     def value_of(self, candidate: object) -> Value | None:
         """The value, if this is a tensor of any backend."""
@@ -265,6 +313,8 @@ class Run:
 
     def gap(self, text: str) -> None:
         """Something was not seen, or ran differently. The closing line says so."""
+        if self.abandon and self.paused and "other threads" in text:
+            return  # what the caller of ts.debug does meanwhile is no part of the program
         if text not in self.outcome.gaps and len(self.outcome.gaps) < _MOST_GAPS:
             self.outcome.gaps.append(text)
 
@@ -281,29 +331,52 @@ class Run:
         self.outcome.verdict = verdict
         self.stop(verdict, HarmError(verdict, str(self.session.render(verdict))))
 
-    def stop(self, finding: object, signal: Stop) -> None:
-        """Show a finding that is in the outcome, open the debugger, and raise the signal."""
+    def stop(self, finding: object, signal: Stop, op: Op | None = None) -> None:
+        """Show a finding that is in the outcome, open the debugger, and raise the signal.
+
+        The program goes on instead if the user says so.
+        """
         self._snapshot = None
         if self.recorder:
             self._write(partial(self.recorder.writer.write_outcome, self.outcome, finished=False))
         if self.settings.show:
             self.settings.show(self.session.render(finding))
             self._shown = finding
-        if not self.settings.keep_going:
-            self.pause()
-            self.signal = signal
-            raise signal
+        if not self.settings.keep_going and not give_turn(self, Pause(op, finding=finding)):
+            self.signal = Exit(FINDING) if self.settings.ambient else signal
+            raise self.signal
 
-    def pause(self) -> None:
-        """Give the frontend its turn, if there is a script or someone to type."""
-        frontend = self.settings.frontend
-        if frontend and (self.session.script is not None or on_terminal()):
-            self.interacted = True
-            busy, self.busy = self.busy, True
-            try:
-                self._guarded("the frontend", partial(self.session.interact, frontend))
-            finally:
-                self.busy = busy
+    def pause(self, pause: Pause | None = None) -> bool:
+        """Give the frontend its turn. True if a command has told the program to go on."""
+        return give_turn(self, pause or Pause())
+
+    def halt(self, pause: Pause) -> None:
+        """Pause as a breakpoint does: unless it is told to go on, the program is quit."""
+        halt(self, pause)
+
+    def pause_soon(self, reason: str) -> None:
+        """Pause at the next op. A signal handler or another thread may call this."""
+        if self._due is None:
+            self._due = Watch(lambda site: not is_naming(site), pause=True, name=reason)
+            self.add(self._due)
+
+    @property
+    def pause_is_due(self) -> bool:
+        return self._due is not None
+
+    def take_due_pause(self) -> None:
+        """Any pause is the one that was asked for."""
+        if due := self._due:
+            self._due = None
+            self.remove(due)
+
+    def resume(self) -> None:
+        """End the frontend's turn, and let the program go on."""
+        if self.paused:
+            self.paused.resumed = self.session.done = True
+
+    def forget_snapshot(self) -> None:
+        self._snapshot = None
 
     def ending(self) -> Document:
         """What is left to say at the end: a verdict that was not shown, and the closing line."""
@@ -340,56 +413,6 @@ class Run:
         except Exception as error:
             self.alert(f"{who} failed and is switched off: {describe(error)}")
 
-    def _set_watches(self, watches: list[Watch]) -> None:
-        self.watches = watches
-        for site in list(self.sites):
-            self._configure(site)
-
-    def _configure(self, site: LiveSite) -> None:
-        site.watches = [w for w in self.watches if self._call(w, w.matches, site)]
-        # What an allocation holds is old memory, and not the program's.
-        site.listed = site.role is not Role.ALLOCATE and self.settings.lists(site.tensor_name(0))
-        site.before = any(watch.before or watch.pause for watch in site.watches)
-        site.filed = site.listed and self.settings.output is not None
-        site.watched = any(watch.wants_every_output for watch in site.watches)
-        site.after = site.filed or site.watched
-
-    def _deliver(self, op: Op) -> None:
-        suspicious = _is_suspicious(op)
-        for watch in op.site.watches:
-            if watch.suspicious and not suspicious:
-                continue
-            if watch.summarise or watch.keep:
-                self._keep(watch, op)
-            if watch.observer:
-                for value in op.outputs:
-                    self._call(watch, watch.observer, value)
-            if watch.after:
-                self._call(watch, watch.after, op)
-
-    def _keep(self, watch: Watch, op: Op) -> None:
-        for value in op.outputs:
-            if (array := value.array()) is not None:
-                if watch.summarise:
-                    value.record.stats = statistics(array)
-                if watch.keep and value.record.array is None:
-                    self.window.keep(value.record, array)
-
-    def _call(self, watch: Watch, callback: Callable[..., object], *arguments: object) -> object:
-        busy, self.busy = self.busy, True
-        try:
-            return callback(*arguments)
-        except Exception as error:
-            if watch in self.watches:
-                owner = self.registry.owner(watch)
-                self.alert(
-                    f"{watch.name} of {owner} failed and is off from here: {describe(error)}"
-                )
-                self.remove(watch)
-            return None
-        finally:
-            self.busy = busy or Run.current is not self
-
     def _close_batch(self, spare: int = 0) -> None:
         batch = self.window.close(self.step, spare)
         if self.recorder:
@@ -407,17 +430,6 @@ class Run:
             recorder.close()
             cause = getattr(error, "strerror", None) or describe(error)
             self.alert(f"recording stopped in step {self.step} ({cause}); checking goes on")
-
-
-def _is_suspicious(op: Op) -> bool:
-    for value in op.outputs:
-        record = value.record
-        if record.kinds:
-            return True
-        for source in record.inputs:
-            if source.taint is not None:
-                return True
-    return False
 
 
 def _leave_forked_children(reference: weakref.ref[Run]) -> None:

@@ -27,7 +27,7 @@ class Settings:
     values: bool = False
     embed_source: bool = False
     disk_budget: int | None = None  # bytes; by default 10 GiB, or half of the free space
-    memory_budget: int = GIB  # bytes of values that watches keep
+    memory_budget: int = GIB  # bytes of values that are kept for the debugger
     watch: str | None = None
     exclude: str | None = None
     keep_going: bool = False
@@ -36,6 +36,8 @@ class Settings:
     show: Callable[[Document], object] | None = None
     # Opened where the run pauses, if `script` is given or there is a terminal.
     frontend: Callable[[Session], object] | None = None
+    attended: bool = False  # or always: it reads standard input, or takes its commands elsewhere
+    ambient: bool = False  # no call or block encloses the run: it lasts until exit, or the next run
     script: Sequence[str] | None = None
     options: Namespace = field(default_factory=Namespace)  # those that plugins add to `run`
 

@@ -1,28 +1,28 @@
 """A live run as a Trace."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from tensorstep.core.capture.record import Record
+from tensorstep.core.capture.record import Record, Value
 from tensorstep.core.capture.recorder import record_columns
 from tensorstep.core.capture.run import Run
-from tensorstep.core.model import Array, Stats
+from tensorstep.core.errors import NotRecordedError
+from tensorstep.core.model import Array, Role, Stats
 from tensorstep.core.trace.columns import Columns, Form, stats_columns
 from tensorstep.core.trace.reader import read_tstep
-from tensorstep.core.trace.trace import Trace
+from tensorstep.core.trace.trace import Trace, TraceTensor
 from tensorstep.core.wording import format_size
 
 
 def snapshot(run: Run) -> Trace:
     """The trace file if there is one, or else the window; with the values that are in memory."""
-    variables = [value for tracer in run.tracers.values() for value in tracer.variables()]
-    records = [*run.window, *(value.record for value in variables)]
+    keeper, at_hand = run.window.values, {value.record.id: value for value in _at_hand(run)}
+    records = [*run.window, *(value.record for value in at_hand.values())]
     records += [record for w in run.watches if w.listener for record in w.listener.kept()]
-    arrays = {value.record.id: value.whole() for value in variables}
-    arrays |= {record.id: record.array for record in records if record.array is not None}
+    kept = {record.id: record for record in records if keeper.has(record)}
     rows: Any
     if run.recorder and (trace := read_tstep(run.recorder.path)):
         trace.warnings.clear()  # it is unfinished because the run is
@@ -35,13 +35,45 @@ def snapshot(run: Run) -> Trace:
             trace.warnings.append(
                 f"only the ops from step {first} on are in memory; `-o FILE` records them all"
             )
-    if run.window.values.overflowed:
+    if keeper.overflowed:
         budget = format_size(run.settings.memory_budget)
         trace.warnings.append(f"the oldest values made room within the memory budget of {budget}")
     trace.outcome, trace.source, trace.registry = run.outcome, run.sources.whole(), run.registry
     trace.stopped = True
-    held = {rows[id]: array for id, array in arrays.items() if array is not None and id in rows}
-    return _with_values(trace, held)
+    known = {id: value.record for id, value in at_hand.items()} | kept
+    held = {rows[id]: record for id, record in known.items() if id in rows}
+    return _with_values(trace, run, held)
+
+
+def array_of(run: Run, record: Record) -> Array | None:
+    """The elements of a record, if they are in memory now. They may be the program's own."""
+    if (array := run.window.values.read(record)) is not None:
+        return array
+    # What is held and yet cannot be read may have been changed, unless an op is about to read it.
+    values = _of_paused_op(run) if run.window.values.has(record) else _at_hand(run)
+    arrays = (value.whole() for value in values if value.record is record)
+    return next((array for array in arrays if array is not None), None)
+
+
+def _of_paused_op(run: Run) -> Sequence[Value]:
+    op = run.paused.op if run.paused else None
+    return (op.outputs or op.inputs) if op else ()
+
+
+def _at_hand(run: Run) -> Iterator[Value]:
+    """The paused op's tensors, the model's, and those in the variables of the user's frames."""
+    if run.detached:
+        return
+    pause = run.paused
+    yield from _of_paused_op(run)
+    for tracer in run.tracers.values():
+        yield from tracer.variables()
+    frame = pause.frame if pause else None
+    while frame and frame is not run.sites.outermost:
+        if run.sources.is_users(frame.f_code.co_filename):
+            values = filter(None, map(run.value_of, list(frame.f_locals.values())))
+            yield from (value for value in values if value.site.role is not Role.ALLOCATE)
+        frame = frame.f_back
 
 
 def _trace_of(records: Iterable[Record]) -> tuple[Trace, dict[int, int]]:
@@ -66,22 +98,45 @@ def _trace_of(records: Iterable[Record]) -> tuple[Trace, dict[int, int]]:
     return Trace(list(sites), table, Columns.of(len(ordered), columns), _no_value), rows
 
 
-def _with_values(trace: Trace, arrays: dict[int, Array]) -> Trace:
-    """The trace, with these values by row in front of those that it has."""
+class _LiveTrace(Trace):
+    def why_no_value(self, row: int) -> str:
+        reason = super().why_no_value(row)
+        if "was not kept" not in reason:
+            return reason
+        return (
+            f"the value of {TraceTensor(self, row).name} was not kept; `--break` keeps those of "
+            "the latest two steps, and `-o FILE --record values` keeps all"
+        )
+
+
+def _with_values(trace: Trace, run: Run, records: dict[int, Record]) -> Trace:
+    """The trace, with the values of these records, by row, in front of those that it has."""
     positions = trace.columns["value"].copy()
-    positions[list(arrays)] = np.maximum(positions[list(arrays)], 0)
+    positions[list(records)] = np.maximum(positions[list(records)], 0)
+    replaced = {row: record for row, record in records.items() if record.id in run.replaced}
+    news = stats_columns([record.stats or Stats() for record in replaced.values()])
+    news["kinds"] = np.array([record.kinds for record in replaced.values()])
 
     def column(name: str) -> Array:
+        if replaced and name in news:  # the file may hold what the op itself made
+            (corrected := trace.columns[name].copy())[list(replaced)] = news[name]
+            return corrected
         return positions if name == "value" else trace.columns[name]
 
     def read(row: int, index: Any) -> Array:
-        if row not in arrays:
-            return trace.read(row, index)
-        part = np.asarray(arrays[row][index]).view()
-        part.flags.writeable = False
-        return part
+        if row in records and (array := array_of(run, records[row])) is not None:
+            part = np.asarray(array[index]).view()
+            part.flags.writeable = False
+            return part
+        if trace.columns["value"][row] < 0:
+            raise NotRecordedError(
+                f"the value of {TraceTensor(trace, row).name} is gone: its memory has been reused, "
+                "or handed to a library that may have written into it"
+            )
+        return trace.read(row, index)
 
-    return replace(trace, columns=Columns(trace.columns.count, column), read=read)
+    parts = {name: getattr(trace, name) for name in Trace.__dataclass_fields__}
+    return replace(_LiveTrace(**parts), columns=Columns(trace.columns.count, column), read=read)
 
 
 def _no_value(row: int, index: Any) -> Array:

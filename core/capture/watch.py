@@ -5,10 +5,15 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass
+from typing import TYPE_CHECKING
 
 from tensorstep.core.capture.record import Op, Record, Value
 from tensorstep.core.errors import compile_pattern
-from tensorstep.core.model import Site
+from tensorstep.core.model import Role, Site
+
+if TYPE_CHECKING:
+    from tensorstep.core.capture.pausing import Pause
+    from tensorstep.core.capture.run import Run
 
 
 class Listener:
@@ -38,8 +43,20 @@ class Listener:
     def saved(self, values: Sequence[Value]) -> None:
         """The program writes these values to a file; at least the followed ones are given."""
 
+    def displayed(self, text: str) -> None:
+        """The program's result is shown as this text, as a notebook cell's is."""
+
     def failed(self, op: Op, error: BaseException) -> None:
         """An op raised. The program may still catch the error."""
+
+    def step_began(self) -> None:
+        """`run.step` has changed: a step has ended, or the program has shown a better clock."""
+
+    def step_ended(self) -> None:
+        """`run.step` is complete, and the next step has not begun."""
+
+    def paused(self, pause: Pause) -> None:
+        """The debugger is about to open."""
 
     def replaced(self, value: Value) -> None:
         """The user has given a tensor other elements. Its `kinds` are those of the new ones."""
@@ -70,13 +87,22 @@ class Watch:
     suspicious: bool = False
     summarise: bool = False  # keep statistics for the debugger
     keep: bool = False  # keep values for the debugger, within the memory budget
-    pause: bool = False  # open the debugger before the op
-    optimizer: bool = True  # whether it needs the ops inside a library's optimizer, which are many
+    hold: bool = False  # keep all values of the step, as each watch that pauses does
+    # Open the debugger before the op, or after it: always, or where a function of the op says so.
+    pause: bool | Callable[[Op], object] = False
+    pause_after: bool | Callable[[Op], object] = False
+    # Whether it needs the ops inside a library's optimizer, which are many. With None, each
+    # optimizer's first steps are traced, and the later ones only if the watch matched in them.
+    optimizer: bool | None = True
+    enabled: bool = True  # call `run.refresh()` after changing it
     name: str = "a watch"  # what is no longer done if it fails
 
     def __post_init__(self) -> None:
         if isinstance(self.tensors, str):
             compile_pattern(self.tensors)
+
+    def added(self, run: Run) -> None:
+        """It is about to join this run."""
 
     def matches(self, site: Site) -> bool:
         if isinstance(self.tensors, str):
@@ -84,6 +110,29 @@ class Watch:
         return bool(self.tensors(site))
 
     @property
+    def active(self) -> bool:
+        return self.enabled
+
+    @property
+    def pauses(self) -> bool:
+        return bool(self.pause or self.pause_after)
+
+    @property
     def wants_every_output(self) -> bool:
-        wanted = self.observer or self.after or self.summarise or self.keep
+        wanted = self.observer or self.after or self.summarise or self.keep or self.pauses
         return bool(wanted) and not self.suspicious
+
+    @property
+    def looks(self) -> bool:
+        """Whether it needs to see healthy ops."""
+        return self.wants_every_output or bool(self.before or self.pause)
+
+
+def is_naming(site: Site) -> bool:
+    """Whether it only gives a name to a tensor that was there already."""
+    return site.role is Role.VARIABLE or site.op == "input"
+
+
+def no_tensor(site: Site) -> bool:
+    """For a watch that only listens."""
+    return False

@@ -30,7 +30,12 @@ class Window:
         return chain(*self._closed, self.open)
 
     def __reversed__(self) -> Iterator[Record]:
-        return chain(reversed(self.open), chain.from_iterable(map(reversed, reversed(self._closed))))
+        for batch in chain([self.open], reversed(self._closed)):
+            yield from reversed(batch)
+
+    def is_open(self, record: Record) -> bool:
+        """Whether it has yet to be written to the trace file."""
+        return bool(self.open) and record.id >= self.open[0].id
 
     def close(self, step: int, spare: int = 0) -> list[Record]:
         """Close and return the open batch, but for its last `spare` records."""

@@ -1,5 +1,15 @@
-from .api import open as open, record as record, watch as watch
+from .api import (
+    debug as debug,
+    open as open,
+    record as record,
+    set_trace as set_trace,
+    tap as tap,
+    watch as watch,
+)
+from .core.capture.debug import FINISHED as FINISHED, PAUSED as PAUSED, Debug as Debug
+from .core.capture.interrupts import pausing_at_ctrl_c as pausing_at_ctrl_c
 from .core.capture.keeper import Keeper as Keeper
+from .core.capture.pausing import Pause as Pause
 from .core.capture.program import Program as Program
 from .core.capture.record import (
     LiveSite as LiveSite,
@@ -9,12 +19,18 @@ from .core.capture.record import (
     Value as Value,
     strided_positions as strided_positions,
 )
+from .core.capture.replacing import inject as inject, replace_value as replace_value
 from .core.capture.run import Clock as Clock, Run as Run
 from .core.capture.settings import Settings as Settings
 from .core.capture.sites import stack_key as stack_key
 from .core.capture.tracer import Tracer as Tracer
-from .core.capture.watch import Listener as Listener, Watch as Watch
-from .core.display import cell_name as cell_name
+from .core.capture.watch import (
+    Listener as Listener,
+    Watch as Watch,
+    is_naming as is_naming,
+    no_tensor as no_tensor,
+)
+from .core.display import Displayable as Displayable, cell_name as cell_name
 from .core.document import (
     Block as Block,
     Document as Document,
@@ -28,6 +44,7 @@ from .core.document import (
     Tree as Tree,
     plain_text as plain_text,
     printable as printable,
+    spans_of as spans_of,
 )
 from .core.dtypes import (
     dtype_named as dtype_named,
@@ -63,9 +80,10 @@ from .core.extensions import (
     Subcommand as Subcommand,
     View as View,
 )
-from .core.facts import ColumnFacts as ColumnFacts, TensorFacts as TensorFacts
+from .core.facts import FACTS as FACTS, ColumnFacts as ColumnFacts, TensorFacts as TensorFacts
+from .core.figures import Figures as Figures, is_figure as is_figure, show_figure as show_figure
 from .core.filter import Filter as Filter, FilterError as FilterError, filter_named as filter_named
-from .core.grammar import quote as quote
+from .core.grammar import CommandParser as CommandParser, quote as quote, words_of as words_of
 from .core.graph_ops import (
     FORWARDING_OPS as FORWARDING_OPS,
     SHAPE_OPS as SHAPE_OPS,
@@ -80,6 +98,7 @@ from .core.manual import (
     table_of as table_of,
     tensor_names as tensor_names,
 )
+from .core.mapped import MappedFile as MappedFile, release as release
 from .core.model import (
     INF as INF,
     NAN as NAN,
@@ -100,16 +119,20 @@ from .core.model import (
 from .core.namespace import Namespace as Namespace
 from .core.output import output_file as output_file, refuse_to_overwrite as refuse_to_overwrite
 from .core.pictures import (
+    Bar as Bar,
     Heatmap as Heatmap,
     Histogram as Histogram,
     PathGraph as PathGraph,
+    PathNode as PathNode,
     Plot as Plot,
     fractions as fractions,
 )
 from .core.preferences import PREFERENCES as PREFERENCES
+from .core.progress import Progress as Progress, counting as counting
 from .core.registry import Plugin as Plugin, Registry as Registry, notice as notice
 from .core.session import Response as Response, Session as Session, on_terminal as on_terminal
 from .core.source import (
+    is_ours as is_ours,
     parse_quietly as parse_quietly,
     silenced_warnings as silenced_warnings,
     without_our_frames as without_our_frames,
@@ -159,3 +182,6 @@ from .core.wording import (
     format_size as format_size,
     format_type as format_type,
 )
+from .frontends.notebook import load_ipython_extension as load_ipython_extension
+from .plugins.stepper.breakpoints import Breakpoint as Breakpoint
+from .plugins.stepper.taps import Tap as Tap

@@ -1,19 +1,36 @@
-"""`watch`, `record` and `open`: each only configures the core."""
+"""`watch`, `record`, `debug`, `set_trace`, `tap` and `open`: each only configures the core."""
 
+from __future__ import annotations
+
+import atexit
 import os
 import sys
+import threading
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from types import TracebackType
+from typing import TYPE_CHECKING, Any
 
+from tensorstep.core.capture.debug import Debug
+from tensorstep.core.capture.interrupts import pausing_at_ctrl_c
 from tensorstep.core.capture.run import Run
 from tensorstep.core.capture.settings import Settings
 from tensorstep.core.document import Document
+from tensorstep.core.errors import TensorstepError
+from tensorstep.core.grammar import quote
+from tensorstep.core.model import Array
 from tensorstep.core.registry import Registry
+from tensorstep.core.session import on_terminal
 from tensorstep.core.source import without_our_frames
 from tensorstep.core.trace.opening import open_trace
 from tensorstep.core.trace.trace import Trace
 from tensorstep.core.verdict import HarmError, Stop
 from tensorstep.frontends.terminal import print_document
+
+if TYPE_CHECKING:
+    from tensorstep.plugins.stepper.taps import Tap
 
 
 class Watching:
@@ -34,9 +51,11 @@ class Watching:
         self, kind: object, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
         run, self._run = self._run, None
-        if run is None or Run.current is not run:
+        if run is None:
             return
         run.finish(error)
+        if not run.finished:  # in a child that the block forked
+            return
         if error is not None:
             without_our_frames(error)
         verdict, failure = run.outcome.verdict, run.outcome.failure
@@ -80,9 +99,82 @@ def record(
     return Watching(settings)
 
 
+def debug(
+    fn: Callable[..., Any],
+    /,
+    *args: Any,
+    breakpoints: str | Iterable[str] = (),
+    break_immediately: bool = False,
+    memory_budget: int = Settings.memory_budget,
+    **kwargs: Any,
+) -> Debug:
+    """Call `fn(*args, **kwargs)` under the debugger, and return once it has paused or ended."""
+    if not callable(fn):
+        raise TensorstepError(
+            f"ts.debug takes a function and its arguments, not {type(fn).__name__}"
+        )
+    specs = [breakpoints] if isinstance(breakpoints, str) else list(breakpoints)
+    if wrong := [spec for spec in specs if not isinstance(spec, str)]:
+        raise TensorstepError(f"a breakpoint is given as text, not as {type(wrong[0]).__name__}")
+    settings = Settings(memory_budget=memory_budget, show=_show)
+    settings.options.step = break_immediately
+    return Debug(partial(fn, *args, **kwargs), settings, [f"break {quote(s)}" for s in specs])
+
+
+def set_trace() -> None:
+    """Pause at the next op. Where nothing is being watched, watching begins here."""
+    run = _run_of_this_thread()
+    if run.settings.frontend is None:
+        full_screen = "tui" in run.registry.frontends and on_terminal()
+        run.settings.frontend = run.registry.frontend("tui" if full_screen else "plain")
+        run.settings.attended = True  # as pdb does, it takes commands from piped input too
+        if run.settings.ambient:
+            run.settings.keep_going = False
+            atexit.register((stack := ExitStack()).close)
+            stack.enter_context(pausing_at_ctrl_c(run))
+    run.pause_soon("set_trace")
+
+
+def tap(pattern: str, fn: Callable[[Any, Array], object]) -> Tap:
+    """Call `fn(context, value)` with each tensor that matches. A returned array replaces it.
+
+    The tap lasts as long as the run, or the next one where none is active; or until its `remove`,
+    or the end of its `with` block.
+    """
+    from tensorstep.plugins.stepper.taps import Tap
+
+    watch = Tap(pattern, fn)
+    watch.spec.test(Run.current.registry if Run.current else Registry())
+    (Run.current or _run_of_this_thread()).add(watch)
+    return watch
+
+
 def open(path: str | os.PathLike[str]) -> Trace:
     """Read a recorded trace."""
     return open_trace(path)
+
+
+def _run_of_this_thread() -> Run:
+    """The active run; or a new one, which lasts until the program exits."""
+    if run := Run.current:
+        if run.thread != threading.get_ident() and (run.paused or not run.busy):
+            remedy = "; close the run of ts.debug first" if run.abandon else ""
+            raise TensorstepError(f"tensorstep is watching another thread{remedy}")
+        return run
+    run = Run(Registry(), Settings(ambient=True, keep_going=True, show=_show))
+    run.start(None)
+    atexit.register(_end, run, os.getpid())
+    return run
+
+
+def _end(run: Run, process: int) -> None:
+    if run.finished or os.getpid() != process:
+        return
+    run.finish(Stop())  # how the program ended is not known here
+    if run.settings.frontend:
+        _show(run.ending())
+        if run.pause_is_due and not run.signal:
+            run.pause()
 
 
 def _show(document: Document) -> None:

@@ -1,0 +1,86 @@
+"""Where a program stands still, the debugger's turn there, and what follows from it."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from types import FrameType
+from typing import TYPE_CHECKING
+
+from tensorstep.core.capture.record import Op
+from tensorstep.core.capture.watch import Watch
+from tensorstep.core.errors import describe
+from tensorstep.core.session import on_terminal
+from tensorstep.core.verdict import Stop
+
+if TYPE_CHECKING:
+    from tensorstep.core.capture.run import Run
+
+
+@dataclass(eq=False)
+class Pause:
+    """`op` is about to run, or has run if it has outputs. Between ops there is none."""
+
+    op: Op | None = None
+    causes: Sequence[Watch] = ()  # the watches that asked for it
+    finding: object = None  # the harm or the match, if that is the cause
+    reason: str = ""  # any other cause, as in "at the end of step 3"
+    resumed: bool = False  # whether the program is to go on
+    frame: FrameType | None = field(default=None, repr=False)  # on the program's own thread
+
+
+class Exit(Stop, SystemExit):
+    """Quits the program. Where nothing of ours has called it, Python prints no traceback."""
+
+
+def give_turn(run: Run, pause: Pause) -> bool:
+    """Open the frontend, if there is a script or someone to type. True if the program goes on."""
+    settings = run.settings
+    outer, run.paused, pause.frame = run.paused, pause, sys._getframe(1)
+    busy, run.busy = run.busy, True
+    try:
+        run.forget_snapshot()
+        run.take_due_pause()
+        run.tell("paused", pause)
+        if settings.frontend and is_attended(run):
+            run.interacted |= pause.finding is not None
+            run.session.interact(settings.frontend)
+    except Exception as error:
+        run.alert(f"the frontend failed and is switched off: {describe(error)}")
+        settings.frontend, pause.resumed = None, pause.finding is None
+    finally:
+        run.forget_snapshot()
+        run.paused, pause.frame, run.busy = outer, None, busy or run.current is not run
+    return pause.resumed
+
+
+def is_attended(run: Run) -> bool:
+    return run.settings.attended or run.session.script is not None or on_terminal()
+
+
+def halt(run: Run, pause: Pause) -> None:
+    """Pause, and end the program unless it is told to go on."""
+    if run.signal or run.current is not run or not run.settings.frontend:
+        return
+    if give_turn(run, pause):
+        return
+    why = "" if run.session.done or run.session.interactive else ", as no command was left"
+    if not is_attended(run):
+        why = ", at a pause without a terminal (-c gives commands)"
+    run.gap(f"the program was quit in step {run.step}{why}")
+    if run.session.script:
+        run.session.script.clear()
+    signal = Exit()
+    run.add(Watch(before=lambda op: _insist(signal), optimizer=False, name="quitting"))
+    run.signal = signal
+    raise signal
+
+
+def _insist(signal: Stop) -> None:
+    """Clean-up code may run its ops, but a bare `except` must not undo the user's quitting."""
+    error = sys.exception()
+    while error and error is not signal:
+        error = error.__context__
+    if error is None and not isinstance(sys.exception(), GeneratorExit):
+        raise signal
