@@ -1,0 +1,59 @@
+"""The few tensors to check so that no NaN or Inf in a function goes unnoticed.
+
+Most ops pass a non-finite value on for certain, so one check covers a whole chain of them. That is
+cheap, and leaves the chain whole for TensorFlow to fuse and round as it would without us.
+"""
+
+from tensorstep.core.model import Role
+from tensorstep.plugins.backends.tensorflow import op_types
+from tensorstep.plugins.backends.tensorflow.effects import effects_of
+from tensorstep.plugins.backends.tensorflow.graphs import Function, Node, Port
+from tensorstep.plugins.backends.tensorflow.values import FLOATS
+
+
+def is_float(port: Port) -> bool:
+    return port[0].dtypes[port[1]] in FLOATS
+
+
+def tensors_to_check(function: Function, *, outermost: bool) -> dict[Port, bool]:
+    """Each with whether it takes effect: as a result, a loss, an index or a sparse update."""
+    checks = dict.fromkeys(_taking_effect(function, outermost), True)
+    readers: dict[Port, list[tuple[Node, int]]] = {}
+    for node in function.nodes:
+        for position, port in enumerate(node.inputs):
+            readers.setdefault(port, []).append((node, position))
+    roots = effects_of(function).roots
+    owed = set(function.arguments if outermost else ())
+    for node in [*dict.fromkeys(node for node, _ in function.arguments), *function.nodes]:
+        # A function that is called has checks of its own, except in a session.
+        inside = node.definition is None or (node.functions and function.definition)
+        born = not inside and op_types.may_give_birth(node.op)
+        for port in filter(is_float, ((node, slot) for slot in range(len(node.dtypes)))):
+            if port in checks or not (born or port in owed):
+                continue
+            if op_types.role_of(node.op) is Role.ALLOCATE:
+                continue
+            heirs = [
+                (reader, 0)
+                for reader, position in readers.get(port, ())
+                if op_types.propagates(reader.op, position) and is_float((reader, 0))
+            ]
+            stored = any(  # variables are checked after the call
+                reader.op in op_types.ASSIGNMENTS and reader.inputs[0] in roots
+                for reader, _ in readers.get(port, ())
+            )
+            if heirs:
+                owed.add(heirs[0])
+            elif not stored and (port in readers or port in function.outputs):
+                checks[port] = False
+    return checks
+
+
+def _taking_effect(function: Function, outermost: bool) -> list[Port]:
+    ports = [port for port in function.outputs if port and outermost]
+    for node in function.nodes:
+        ports += node.losses
+        to_index = node.op == "Cast" and not is_float((node, 0))
+        if to_index or node.op in op_types.PICKS or op_types.writes_sparsely(node.op):
+            ports += node.inputs
+    return list(filter(is_float, ports))

@@ -1,0 +1,177 @@
+"""Writes FunctionDefs."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Sequence
+from itertools import count
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tensorstep.plugins.backends.tensorflow import op_types, private
+from tensorstep.plugins.backends.tensorflow.graphs import function_attributes
+
+SUFFIX = "_tensorstep"  # with a number, it ends the name of all that we add
+BOOL: int = tf.bool.as_datatype_enum
+_FLOAT: int = tf.float32.as_datatype_enum
+_DOUBLE: int = tf.float64.as_datatype_enum
+_NUMBERS = count()
+
+
+class Draft:
+    """A tensor goes by its label, `node:output:index`."""
+
+    def __init__(self, definition: Any, name: str) -> None:
+        self.definition = definition
+        self.name = definition.signature.name = f"{name}{SUFFIX}{next(_NUMBERS)}"
+        self._constants: dict[Any, str] = {}
+
+    @classmethod
+    def copy_of(cls, original: Any) -> Draft:
+        definition = private.FunctionDef()
+        definition.CopyFrom(original)
+        return cls(definition, original.signature.name)
+
+    @classmethod
+    def around(cls, original: Any) -> Draft:
+        """An empty function that takes the same arguments."""
+        definition = private.FunctionDef()
+        definition.signature.input_arg.extend(original.signature.input_arg)
+        definition.signature.is_stateful = True
+        for position, attributes in original.arg_attr.items():
+            definition.arg_attr[position].CopyFrom(attributes)
+        for key in original.attr.keys() & {"_construction_context", "_input_shapes"}:
+            definition.attr[key].CopyFrom(original.attr[key])
+        return cls(definition, original.signature.name)
+
+    @classmethod
+    def of_one(cls, node: Any, inputs: Sequence[int], outputs: Sequence[tuple[str, int]]) -> Draft:
+        """A function of a single node, which so has a kernel, and a random state, of its own."""
+        draft = cls(private.FunctionDef(), node.op)
+        copy = draft.definition.node_def.add()
+        copy.CopyFrom(node)
+        copy.input[:] = [draft.add_argument(dtype) for dtype in inputs]
+        copy.attr.pop("_class", None)
+        for output in outputs:
+            draft.add_output(*output)
+        draft._must_run(node.name)
+        return draft
+
+    def register(self, owner: object) -> None:
+        """Make it callable for as long as the owner lives."""
+        private.context().add_function_def(self.definition)
+        weakref.finalize(owner, private.context().remove_function, self.name).atexit = False
+
+    def add(self, op: str, inputs: Sequence[str], output: str = "output", **attributes: int) -> str:
+        """A node whose attributes are dtypes, but for `N`."""
+        node = self.definition.node_def.add(
+            name=f"{SUFFIX[1:]}_{next(_NUMBERS)}", op=op, input=inputs
+        )
+        for key, value in attributes.items():
+            setattr(node.attr[key], "i" if key == "N" else "type", value)
+        return f"{node.name}:{output}:0"
+
+    def constant(self, array: Any) -> str:
+        key = array.dtype, array.shape, array.tobytes()
+        if key not in self._constants:
+            tensor = tf.make_tensor_proto(array)
+            self._constants[key] = self.add("Const", [], dtype=tensor.dtype)
+            self.definition.node_def[-1].attr["value"].tensor.CopyFrom(tensor)
+        return self._constants[key]
+
+    def read(self, handle: str, dtype: int, after: str | None = None) -> str:
+        inputs = [handle, f"^{after}"] if after else [handle]
+        return self.add("ReadVariableOp", inputs, "value", dtype=dtype)
+
+    def check(self, tensors: Sequence[tuple[str, int]]) -> tuple[str, list[int]]:
+        """A vector that is true where a tensor's sum is finite, and which tensor each element is."""
+        sums: dict[int, dict[int, str]] = {}
+        for position, (label, dtype) in enumerate(tensors):
+            wide = _DOUBLE if tf.as_dtype(dtype).real_dtype == tf.float64 else _FLOAT
+            if tf.as_dtype(dtype).is_complex:
+                label = self.add("ComplexAbs", [label], "y", T=dtype, Tout=wide)
+            elif dtype != wide:
+                label = self.add("Cast", [label], "y", SrcT=dtype, DstT=wide)
+            flat = self.add("Reshape", [label, self.constant(np.array([-1], np.int32))], T=wide)
+            total = self.add("Sum", [flat, self.constant(np.array(0, np.int32))], T=wide)
+            sums.setdefault(wide, {})[position] = total
+        vectors = [
+            self.add("IsFinite", [self.add("Pack", [*some.values()], N=len(some), T=t)], "y", T=t)
+            for t, some in sums.items()
+        ]
+        return self.join(vectors), [position for some in sums.values() for position in some]
+
+    def join(self, vectors: Sequence[str]) -> str:
+        if len(vectors) < 2:
+            return vectors[0] if vectors else self.constant(np.ones(0, bool))
+        axis = self.constant(np.array(0, np.int32))
+        return self.add("ConcatV2", [*vectors, axis], N=len(vectors), T=BOOL)
+
+    def call(
+        self, callee: Draft, arguments: Sequence[str], after: Sequence[str]
+    ) -> tuple[str, list[tuple[str, int]]]:
+        """The name of the new node, and its outputs with their dtypes."""
+        signature, name = callee.definition.signature, f"call{SUFFIX}{next(_NUMBERS)}"
+        waits = [f"^{label.partition(':')[0]}" for label in after]
+        node = self.definition.node_def.add(name=name, op="StatefulPartitionedCall")
+        node.input[:] = [*arguments, *waits]
+        node.attr["f"].func.name = callee.name
+        for key, listed in (("Tin", signature.input_arg), ("Tout", signature.output_arg)):
+            node.attr[key].list.SetInParent()
+            node.attr[key].list.type[:] = [argument.type for argument in listed]
+        if "_XlaMustCompile" in callee.definition.attr:
+            node.attr["_XlaMustCompile"].CopyFrom(callee.definition.attr["_XlaMustCompile"])
+        self._must_run(name)
+        return name, [(f"{name}:output:{i}", o.type) for i, o in enumerate(signature.output_arg)]
+
+    def redirect(
+        self,
+        name: str,
+        callees: Sequence[Draft],
+        dtypes: Sequence[int],
+        argument: str | None = None,
+        width: int = 0,
+    ) -> list[str]:
+        """Let a node call functions that have more outputs, and return their labels."""
+        node = next(node for node in self.definition.node_def if node.name == name)
+        for attribute, callee in zip(function_attributes(node), callees, strict=True):
+            attribute.name = callee.name
+        types = node.attr["T" if node.op in op_types.LOOPS else "Tout"].list.type
+        first = len(types)
+        types.extend(dtypes)
+        if argument:
+            node.input.insert(first, argument)
+        if "output_shapes" in node.attr and (shapes := node.attr["output_shapes"].list.shape):
+            shapes.add().dim.add(size=width)
+        node.attr.pop("_output_shapes", None)
+        node.ClearField("experimental_type")
+        return [f"{name}:output:{slot}" for slot in range(first, len(types))]
+
+    def add_argument(self, dtype: int, width: int | None = None) -> str:
+        arguments, attributes = self.definition.signature.input_arg, self.definition.attr
+        name = f"{SUFFIX[1:]}_argument_{len(arguments)}"
+        arguments.add(name=name, type=dtype)
+        if width is not None and "_input_shapes" in attributes:
+            attributes["_input_shapes"].list.shape.add().dim.add(size=width)
+        return name
+
+    def add_output(self, label: str, dtype: int) -> None:
+        outputs = self.definition.signature.output_arg
+        name = f"{SUFFIX[1:]}_output_{len(outputs)}"
+        outputs.add(name=name, type=dtype)
+        self.definition.ret[name] = label
+
+    def change_last_output(self, change: Callable[[str], str]) -> None:
+        name = self.definition.signature.output_arg[-1].name
+        self.definition.ret[name] = change(self.definition.ret[name])
+
+    def pad_last_output(self, before: int, after: int) -> None:
+        ends = [self.constant(np.ones(length, bool)) for length in (before, after)]
+        self.change_last_output(lambda own: self.join([ends[0], own, ends[1]]))
+
+    def _must_run(self, node: str) -> None:
+        self.definition.signature.is_stateful = True
+        self.definition.signature.control_output.append(f"{SUFFIX[1:]}_effect")
+        self.definition.control_ret[f"{SUFFIX[1:]}_effect"] = node

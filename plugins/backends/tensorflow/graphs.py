@@ -1,0 +1,215 @@
+"""A function, or the part of a graph that a session runs, as nodes in the order they are run."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+from tensorstep.plugins.backends.tensorflow import op_types, private
+from tensorstep.plugins.backends.tensorflow.origins import Origin, Origins
+
+Port: TypeAlias = "tuple[Node, int]"
+ARGUMENT = "_Arg"
+
+
+@dataclass(eq=False, slots=True, repr=False)
+class Node:
+    name: str
+    op: str
+    definition: Any  # the NodeDef
+    dtypes: Sequence[int]
+    labels: Sequence[str]  # what its outputs are called where it is defined
+    origin: Origin = field(default_factory=Origin)
+    inputs: list[Port] = field(default_factory=list)
+    controls: list[Node] = field(default_factory=list)
+    # What it calls: a loop's condition and body, or the branches in the order of their numbers.
+    functions: list[Function] = field(default_factory=list)
+    losses: list[Port] = field(default_factory=list)  # it is the first op of their gradients
+    prepared: Any = None  # the interpreter's
+
+
+@dataclass(eq=False, repr=False)
+class Function:
+    """`nodes` holds no dead code. An output that its caller does not use is None."""
+
+    name: str
+    arguments: list[Port]
+    nodes: list[Node]
+    outputs: list[Port | None]
+    definition: Any = None  # the FunctionDef
+    ends_step: bool = False  # its own Python code called an optimizer
+    was_seen_traced: bool = False
+
+    @property
+    def is_xla(self) -> bool:
+        attributes = self.definition.attr if self.definition else {}
+        return "_XlaMustCompile" in attributes and attributes["_XlaMustCompile"].b
+
+    def all_nodes(self) -> Iterator[Node]:
+        """Its nodes, and those of the functions that it calls."""
+        for node in self.nodes:
+            yield node
+            for function in node.functions:
+                yield from function.all_nodes()
+
+
+def read_function(definition: Any, graph: Any, used: Collection[int] | None = None) -> Function:
+    """`graph` is what it was traced into, if that is known."""
+    signature = definition.signature
+    arguments = [Node(a.name, ARGUMENT, None, [a.type], [a.name]) for a in signature.input_arg]
+    nodes = {d.name: Node(d.name, d.op, d, *_outputs_of(d, graph)) for d in definition.node_def}
+    named = {node.name: node for node in arguments} | nodes
+    ports = {
+        label: (node, slot)
+        for node in (*arguments, *nodes.values())
+        for slot, label in enumerate(node.labels)
+    }
+    for node in nodes.values():
+        for label in node.definition.input:
+            if label.startswith("^"):
+                node.controls.append(named[label[1:]])
+            else:
+                node.inputs.append(ports[label])
+    outputs = [
+        ports[definition.ret[output.name]] if used is None or position in used else None
+        for position, output in enumerate(signature.output_arg)
+    ]
+    effects = [nodes[name] for name in definition.control_ret.values()]
+    function = Function(signature.name, [(node, 0) for node in arguments], [], outputs, definition)
+    return _complete(function, nodes, effects, graph, with_losses=True)
+
+
+def read_session_run(graph: Any, targets: Any, fetches: Any, feeds: Any) -> Function:
+    """What a session has to run for these ops and tensors, given those that are fed."""
+    nodes: dict[str, Node] = {}
+    fed = {tensor.name: (_node_of(tensor.op), tensor.value_index) for tensor in feeds}
+    pending: list[Any] = []
+
+    def node_for(operation: Any) -> Node:
+        if operation.name not in nodes:
+            nodes[operation.name] = _node_of(operation)
+            pending.append(operation)
+        return nodes[operation.name]
+
+    def port_for(tensor: Any) -> Port:
+        return fed.get(tensor.name) or (node_for(tensor.op), tensor.value_index)
+
+    def needed(operations: Any) -> list[Node]:
+        return [
+            node_for(o) for o in operations if o.type != "Placeholder" or f"{o.name}:0" not in fed
+        ]
+
+    function = Function("", list(fed.values()), [], list(map(port_for, fetches)))
+    effects = needed(targets)
+    while pending:
+        operation = pending.pop()
+        node = nodes[operation.name]
+        node.inputs = list(map(port_for, operation.inputs))
+        node.controls = needed(operation.control_inputs)
+    origins = Origins(graph)
+    for node, _ in function.arguments:
+        node.origin = origins.of(node.name)
+    return _complete(function, nodes, effects, graph, with_losses=False)
+
+
+def _node_of(operation: Any) -> Node:
+    dtypes = [tensor.dtype.base_dtype.as_datatype_enum for tensor in operation.outputs]
+    labels = [tensor.name for tensor in operation.outputs]
+    return Node(operation.name, operation.type, operation.node_def, dtypes, labels)
+
+
+def _complete(
+    function: Function, nodes: dict[str, Node], effects: list[Node], graph: Any, with_losses: bool
+) -> Function:
+    origins = Origins(graph)
+    function.was_seen_traced = origins.marked
+    roots = [port[0] for port in function.outputs if port] + effects
+    alive = _ancestors(roots, nodes, lambda node: 0)
+    for node in alive:
+        node.origin = origins.of(node.name)
+    first_of: dict[tuple[str, ...], Node] = {}
+    for node in sorted(alive, key=lambda node: node.origin.order):
+        first_of.setdefault(node.origin.losses, node)
+    for names, node in first_of.items():
+        for name, _, slot in (name.rpartition(":") for name in names):
+            # A loss that nothing but its gradient needs is still what the update is judged by.
+            if (loss := nodes.get(name)) and (with_losses or loss in alive):
+                loss.origin = origins.of(name)
+                node.losses.append((loss, int(slot)))
+    roots = [*alive, *(loss for node in first_of.values() for loss, _ in node.losses)]
+    function.nodes = _ancestors(roots, nodes, lambda node: origins.of(node.name).order)
+    used = {port for node in function.nodes for port in (*node.inputs, *node.losses)}
+    used.update(filter(None, function.outputs))
+    for node in function.nodes:
+        node.origin = origins.of(node.name)
+        function.ends_step |= node.origin.ends_step
+        slots = [slot for slot in range(len(node.dtypes)) if (node, slot) in used]
+        node.functions = [
+            read_function(
+                *private.function_in(graph, name), None if node.op in op_types.LOOPS else slots
+            )
+            for name in called_by(node.definition)
+        ]
+    return function
+
+
+def called_by(definition: Any) -> list[str]:
+    return [function.name for function in function_attributes(definition)]
+
+
+def function_attributes(definition: Any) -> list[Any]:
+    """The attributes that name a node's functions, in the order of `Node.functions`."""
+    op, attributes = definition.op, definition.attr
+    if op in op_types.CALLS:
+        return [attributes["f"].func]
+    if op in op_types.LOOPS:
+        return [attributes["cond"].func, attributes["body"].func]
+    if op in op_types.BRANCHES and "branches" in attributes:
+        return list(attributes["branches"].list.func)
+    if op in op_types.BRANCHES:
+        return [attributes["else_branch"].func, attributes["then_branch"].func]
+    return []
+
+
+def _ancestors(
+    roots: Iterable[Node], nodes: dict[str, Node], order: Callable[[Node], int]
+) -> list[Node]:
+    """The roots and what they need, each after its inputs and otherwise in this order."""
+    seen: set[Node] = set()
+    found = []
+    pending = [(node, False) for node in sorted(roots, key=order, reverse=True)]
+    while pending:
+        node, ready = pending.pop()
+        if ready:
+            found.append(node)
+        elif node not in seen and nodes.get(node.name) is node:
+            seen.add(node)
+            needs = [*(port[0] for port in (*node.inputs, *node.losses)), *node.controls]
+            pending.append((node, True))
+            for need in reversed(needs):  # a loop of TensorFlow 1 has an edge that leads back
+                pending.insert(0 if "NextIteration" in need.op else len(pending), (need, False))
+    return found
+
+
+def _outputs_of(definition: Any, graph: Any) -> tuple[list[int], list[str]]:
+    """The dtypes of a node's outputs, and how a FunctionDef refers to each."""
+    signature = private.op_definition(definition.op)
+    signature = signature or private.function_in(graph, definition.op)[0].signature
+
+    def attribute(name: str) -> Any:
+        if name in definition.attr:
+            return definition.attr[name]
+        return next(known.default_value for known in signature.attr if known.name == name)
+
+    dtypes: list[int] = []
+    labels: list[str] = []
+    for output in signature.output_arg:
+        if output.type_list_attr:
+            types = list(attribute(output.type_list_attr).list.type)
+        else:
+            count = attribute(output.number_attr).i if output.number_attr else 1
+            types = [attribute(output.type_attr).type if output.type_attr else output.type] * count
+        dtypes += types
+        labels += [f"{definition.name}:{output.name}:{index}" for index in range(len(types))]
+    return dtypes, labels

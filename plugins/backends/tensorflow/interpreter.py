@@ -1,0 +1,219 @@
+"""Runs a function op by op and reports each: for real, or as a replay of a call that is over."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+import tensorflow as tf
+
+from tensorstep.core.capture.record import LiveSite, Op, Value
+from tensorstep.plugins.backends.tensorflow import op_types, private
+from tensorstep.plugins.backends.tensorflow.drafts import Draft
+from tensorstep.plugins.backends.tensorflow.graphs import Function, Node
+from tensorstep.plugins.backends.tensorflow.node_sites import NodeSites
+from tensorstep.plugins.backends.tensorflow.reporter import Reporter
+from tensorstep.plugins.backends.tensorflow.values import (
+    RESOURCE,
+    TensorValue,
+    array_of,
+    copy_of,
+    tensor_of,
+)
+from tensorstep.plugins.backends.tensorflow.variables import Resource, Variables
+
+Entry: TypeAlias = TensorValue | Resource | None  # None where a replay cannot know
+# The outputs that a node is known to have had; for a call, what is known of the nodes within.
+Known: TypeAlias = "dict[Node, Any]"
+Caller = Callable[[Function, Sequence[Entry]], Sequence[Entry]]
+
+
+class Unknown(Exception):
+    """A replay has come to a decision that it cannot repeat."""
+
+
+class Interpreter:
+    """With `call` it runs for real, and hands the functions within to that.
+
+    Without, it replays: it runs nothing that has an effect, and writes only into stand-ins.
+    """
+
+    def __init__(
+        self, reporter: Reporter, sites: NodeSites, variables: Variables, call: Caller | None = None
+    ) -> None:
+        self._run = reporter.run
+        self._reporter = reporter
+        self._sites = sites
+        self._variables = variables
+        self._call = call
+
+    def run(self, function: Function, arguments: Sequence[Entry], known: Known) -> list[Entry]:
+        sites = self._sites.of(function)
+        values: dict[Node, Any] = {}
+        for (node, slot), argument in zip(function.arguments, arguments, strict=True):
+            values.setdefault(node, {})[slot] = argument
+        for node in function.nodes:
+            for source, slot in node.losses:
+                if isinstance(loss := values[source][slot], Value) and self._variables.believed:
+                    self._run.tell("loss", loss)
+            inputs = [values[source][slot] for source, slot in node.inputs]
+            given = known.get(node)
+            if node.functions and not isinstance(given, list):
+                values[node] = self._control_flow(node, inputs, given or {})
+            else:
+                values[node] = self.step(node, sites[node], inputs, given)
+        if function.ends_step:
+            self._variables.end_step()
+        return [port and values[port[0]][port[1]] for port in function.outputs]
+
+    def step(self, node: Node, site: LiveSite, inputs: list[Entry], given: Any) -> Sequence[Entry]:
+        """Run one node, unless its outputs are given, and report it."""
+        op, variables = node.op, self._variables
+        if given and isinstance(given[0], Resource):
+            return given  # type: ignore[no-any-return]
+        operands: list[Value] = [entry for entry in inputs if type(entry) is TensorValue]
+        resources = (
+            [entry for entry in inputs if type(entry) is Resource]
+            if len(operands) < len(inputs)
+            else ()
+        )
+        if resources and op == "Identity":
+            return resources
+        if site.before and not op_types.is_plumbing(op):
+            named = [value for r in resources if (value := variables.introduce(r))]
+            self._run.before(Op(site, [*named, *operands]))
+        call = None
+        tensors = given
+        if given is None and self._can_run(node, inputs, resources):
+            call = self._prepare(node, inputs)
+            tensors = self._execute(node, site, call, operands)
+        if resources and op_types.writes(op):
+            variables.written(site, resources, operands, node.origin.in_layer)
+        if not tensors:
+            return [None] * len(node.dtypes)
+        if op_types.is_plumbing(op):
+            return [
+                self._unreported(site, *pair) for pair in zip(tensors, node.dtypes, strict=True)
+            ]
+        if resources and op in op_types.READS and (variable := resources[0].variable):
+            operands = [variables.operand(variable, op, tensors[0]), *operands]
+        values = self._reporter.report(site, operands, tensors, call)
+        if RESOURCE not in node.dtypes:
+            return values
+        pairs = zip(values, node.dtypes, strict=True)
+        return [self._unreported(site, x.tensor, t) if t == RESOURCE else x for x, t in pairs]
+
+    def _unreported(self, site: LiveSite, tensor: Any, dtype: int) -> Entry:
+        if tensor is None:
+            return None
+        if dtype == RESOURCE:
+            return self._variables.resource(tensor)
+        return TensorValue(
+            self._run.record(site, 0, (), (tf.as_dtype(dtype).name, (), "cpu")), tensor
+        )
+
+    def _can_run(self, node: Node, inputs: list[Entry], resources: Sequence[Resource]) -> bool:
+        if node.op == "NoOp" or (self._call is None and node.functions):
+            return False
+        if self._call:
+            return True
+        if any(entry is None or _tensor_in(entry) is None for entry in inputs):
+            return False
+        if op_types.writes(node.op):
+            return all(resource.writable for resource in resources)
+        return node.op in op_types.READS or not op_types.is_stateful(node.op)
+
+    def _prepare(self, node: Node, inputs: list[Entry]) -> tuple[str, list[Any], Any, int]:
+        dtypes = [source.dtypes[slot] for source, slot in node.inputs]
+        tensors = [tensor_of(_tensor_in(x), t) for x, t in zip(inputs, dtypes, strict=True)]
+        if node.prepared is None:
+            node.prepared = _Prepared(node, dtypes)
+        if node.op == "Const":
+            tensors = [node.prepared.constant]
+        return node.prepared.op, tensors, node.prepared.attributes, len(node.dtypes)
+
+    def _execute(self, node: Node, site: LiveSite, call: Any, operands: Sequence[Value]) -> Any:
+        try:
+            tensors = (
+                call[1] if node.op == "Const" else private.execute(*call, node.definition.device)
+            )
+        except tf.errors.OpError as error:
+            self._reporter.failed(site, operands, error.message)
+            raise
+        if self._call and tensors and any(w.before or w.pause for w in self._run.watches):
+            return list(map(copy_of, tensors))
+        return tensors
+
+    def _control_flow(self, node: Node, inputs: list[Entry], known: Known) -> Sequence[Entry]:
+        def call(function: Function, arguments: Sequence[Entry]) -> Sequence[Entry]:
+            return (
+                self._call(function, arguments)
+                if self._call
+                else self.run(function, arguments, known)
+            )
+
+        if node.op in op_types.CALLS:
+            return call(node.functions[0], inputs)
+        if node.op in op_types.BRANCHES:
+            choice = _decision(inputs[0])
+            index = int(_is_true(choice)) if "If" in node.op else int(choice)
+            return call(
+                node.functions[index if 0 <= index < len(node.functions) else -1], inputs[1:]
+            )
+        condition, body = node.functions
+        state: Sequence[Entry] = inputs
+        while _is_true(_decision(self.run(condition, state, {})[0])):
+            state = call(body, state)
+        return state
+
+
+class _Prepared:
+    """How to run a node eagerly."""
+
+    def __init__(self, node: Node, dtypes: Sequence[int]) -> None:
+        definition, self.op = node.definition, node.op
+        signature = private.op_definition(node.op)
+        kinds = (
+            {attribute.name: attribute.type for attribute in signature.attr} if signature else {}
+        )
+        self.attributes: Any = None
+        if node.op == "Const":
+            proto = definition.attr["value"].tensor
+            self.constant = tensor_of(tf.make_ndarray(proto), proto.dtype)
+        elif "seed2" in kinds or any("func" in k or "tensor" in k for k in kinds.values()):
+            draft = Draft.of_one(
+                definition, dtypes, list(zip(node.labels, node.dtypes, strict=True))
+            )
+            draft.register(self)
+            self.op = draft.name
+        else:
+            given = [(key, kinds[key]) for key in definition.attr if key in kinds]
+            pairs = ((key, _as_python(definition.attr[key], kind)) for key, kind in given)
+            self.attributes = tuple(item for pair in pairs for item in pair)
+
+
+_FIELDS = {"string": "s", "int": "i", "float": "f", "bool": "b", "type": "type", "shape": "shape"}
+
+
+def _as_python(attribute: Any, kind: str) -> Any:
+    field = _FIELDS[kind.removeprefix("list(").removesuffix(")")]
+    items = list(getattr(attribute.list, field)) if "list" in kind else [getattr(attribute, field)]
+    if field == "shape":
+        items = [None if shape.unknown_rank else [d.size for d in shape.dim] for shape in items]
+    return items if "list" in kind else items[0]
+
+
+def _tensor_in(entry: Entry) -> Any:
+    return entry.handle if isinstance(entry, Resource) else entry and entry.tensor
+
+
+def _decision(entry: Entry) -> Any:
+    if (array := array_of(_tensor_in(entry))) is None:
+        raise Unknown("a branch depends on a value that was not kept")
+    return array
+
+
+def _is_true(array: Any) -> bool:
+    """As If and While see it."""
+    return bool(array if np.ndim(array) == 0 else array.size)

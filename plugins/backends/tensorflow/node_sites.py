@@ -1,0 +1,115 @@
+"""The sites of a graph's nodes. They keep their names, unless they are a Keras layer's."""
+
+import re
+from collections.abc import Iterator, Mapping
+from itertools import dropwhile
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import tensorflow as tf
+
+from tensorstep.core.capture.record import LiveSite
+from tensorstep.core.capture.run import Run
+from tensorstep.core.model import Frame, Phase, Role
+from tensorstep.core.source import is_ours
+from tensorstep.plugins.backends.tensorflow import op_types
+from tensorstep.plugins.backends.tensorflow.graphs import Function, Node
+from tensorstep.plugins.backends.tensorflow.places import backward_name, shown
+
+_LONGEST_ATTRIBUTE = 400
+
+
+class NodeSites:
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._functions: WeakKeyDictionary[Function, dict[Node, LiveSite]] = WeakKeyDictionary()
+        self._frames: dict[tuple[str, int, str], Frame | None] = {}
+
+    def of(self, function: Function) -> dict[Node, LiveSite]:
+        """The site of each of a function's nodes, and of each node that a session is fed."""
+        if function not in self._functions:
+            in_session = function.definition is None
+            sites = {node: self._site(node, in_session) for node in function.nodes}
+            for node, _ in function.arguments if in_session else ():
+                sites[node] = self._site(node, in_session, Role.ENTER)
+            self._functions[function] = sites
+        return self._functions[function]
+
+    def within(self, function: Function) -> Iterator[LiveSite]:
+        """Its sites, and those of the functions that it calls."""
+        yield from self.of(function).values()
+        for node in function.nodes:
+            for inner in node.functions:
+                yield from self.within(inner)
+
+    def _site(self, node: Node, in_session: bool, role: Role | None = None) -> LiveSite:
+        origin, sites = node.origin, self._run.sites
+        role = role or op_types.role_of(node.op)
+        phase, stack = origin.phase, self._stack(origin.traceback)
+        if role is Role.ENTER and phase is Phase.FORWARD:
+            phase = Phase.INPUT
+        # Those who use sessions look ops up by their type.
+        op = (
+            backward_name(origin.forward, node.op) if origin.forward and not in_session else node.op
+        )
+        if origin.scope and not in_session:
+            return sites.op(op, role, stack, (node.name, stack), origin.scope, phase)
+        if node.op in op_types.PYTHON:
+            self._run.gap("ops inside py_function and numpy_function were not seen")
+        site = LiveSite(node.name, op, node.name.rpartition("/")[0], phase, role, stack)
+        site.device, site.attributes = node.definition.device, _Attributes(node.definition)
+        if in_session:
+            labels = node.definition.input
+            site.inputs = tuple(_tensor_name(x) for x in labels if not x.startswith("^"))
+            site.control_inputs = tuple(x[1:] for x in labels if x.startswith("^"))
+        return sites._intern(site)
+
+    def _stack(self, traceback: Any) -> tuple[Frame, ...]:
+        frames = filter(None, (self._frame(f.filename, f.lineno, f.name) for f in traceback))
+        return shown(tuple(dropwhile(lambda frame: not frame.user, frames)))
+
+    def _frame(self, file: str, line: int, function: str) -> Frame | None:
+        key, sources = (file, line, function), self._run.sources
+        if key not in self._frames:
+            hidden = is_ours(file) or file.startswith("<frozen ") or "__autograph_generated" in file
+            self._frames[key] = (
+                None
+                if hidden
+                else Frame(sources.name(file), line, function, sources.is_users(file))
+            )
+        return self._frames[key]
+
+
+def _tensor_name(label: str) -> str:
+    return label if re.search(r":\d+$", label) else f"{label}:0"
+
+
+class _Attributes(Mapping[str, str]):
+    """A node's attributes as text, made when they are looked at."""
+
+    def __init__(self, definition: Any) -> None:
+        self._definition = definition
+
+    def __getitem__(self, key: str) -> str:
+        if key not in self._definition.attr:  # looking it up would add it
+            raise KeyError(key)
+        attribute = self._definition.attr[key]
+        match attribute.WhichOneof("value"):
+            case "type":
+                return str(tf.as_dtype(attribute.type).name)
+            case "shape":
+                return str(tf.TensorShape(attribute.shape))
+            case "tensor":
+                dtype, shape = tf.as_dtype(attribute.tensor.dtype), attribute.tensor.tensor_shape
+                return f"{dtype.name}{[axis.size for axis in shape.dim]}"
+            case "s":
+                return str(attribute.s.decode(errors="backslashreplace"))[:_LONGEST_ATTRIBUTE]
+            case "i" | "f" | "b" as field:
+                return str(getattr(attribute, field))
+        return " ".join(str(attribute).split())[:_LONGEST_ATTRIBUTE]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(sorted(self._definition.attr))
+
+    def __len__(self) -> int:
+        return len(self._definition.attr)

@@ -1,0 +1,94 @@
+"""What the backend needs to know of an op type, beyond its role."""
+
+from functools import cache
+
+from tensorstep.core.graph_ops import SHAPE_OPS, graph_op_role
+from tensorstep.core.model import Role
+from tensorstep.plugins.backends.tensorflow import private
+
+
+def _names(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+CALLS = _names("PartitionedCall StatefulPartitionedCall")
+LOOPS = _names("While StatelessWhile")
+BRANCHES = _names("If StatelessIf Case StatelessCase")
+V1_CONTROL_FLOW = _names("Switch RefSwitch Merge RefMerge Enter RefEnter _SwitchN")
+REF_VARIABLES = _names("Variable VariableV2")
+READS = _names("ReadVariableOp ResourceGather ResourceGatherNd VariableShape")
+ASSIGNMENTS = _names("AssignVariableOp AssignAddVariableOp AssignSubVariableOp")
+_OTHER_WRITES = _names("ResourceStridedSliceAssign RngReadAndSkip RngSkip")
+_SPARSE_WRITES = ("ResourceScatter", "ResourceSparseApply")
+RAISES_ON_NAN = _names("CheckNumerics CheckNumericsV2")
+PYTHON = _names("EagerPyFunc PyFunc PyFuncStateless")
+# They turn a NaN into an index, which is then wrong without a sign of it.
+PICKS = _names("ArgMax ArgMin InTopKV2 Multinomial StatelessMultinomial")
+
+# A non-finite element in any floating-point operand shows in the first output.
+_PROPAGATES = _names("""
+    Abs Add AddN AddV2 BatchMatMul BatchMatMulV2 BatchMatMulV3 BiasAdd BiasAddGrad BroadcastTo Cast
+    ConcatV2 Cos Cumsum EnsureShape ExpandDims Identity L2Loss Log Log1p MatMul Mean Mul Neg Pack
+    Pad Reshape ReverseV2 Sin Sqrt Square SquaredDifference Squeeze StopGradient Sub Sum Tile
+    Transpose
+""")
+# From finite operands these make nothing else.
+_SAFE = _names("""
+    Abs Ceil Cos Elu Erf Floor LeakyRelu Maximum Minimum Neg RandomStandardNormal RandomUniform Relu
+    Relu6 Relu6Grad ReluGrad Round Sigmoid Sign Sin Softmax StatelessRandomNormalV2
+    StatelessRandomUniformV2 Tanh TruncatedNormal
+""")
+
+
+def role_of(op: str, dtype: str = "") -> Role:
+    if op in READS or op == "OptionalFromValue" or op.startswith("TensorArray"):
+        return Role.MOVE
+    return graph_op_role(op, dtype)
+
+
+def propagates(op: str, position: int) -> bool:
+    return op in _PROPAGATES or (op in ("RealDiv", "Div") and position == 0)
+
+
+def may_give_birth(op: str) -> bool:
+    """Whether its output can be non-finite when its operands are not. A constant is no news."""
+    return op in READS or (op not in _SAFE and graph_op_role(op) is not Role.MOVE)
+
+
+@cache
+def writes(op: str) -> bool:
+    """Whether it changes the resource variables among its operands."""
+    return op in ASSIGNMENTS | _OTHER_WRITES or op.startswith(("ResourceApply", *_SPARSE_WRITES))
+
+
+def writes_sparsely(op: str) -> bool:
+    return op.startswith(_SPARSE_WRITES)
+
+
+@cache
+def is_stateful(op: str) -> bool:
+    """Whether running it again could give another result, or have an effect."""
+    definition = private.op_definition(op)
+    stateful = definition is None or definition.is_stateful
+    stateful = stateful or op in PYTHON or takes_reference(op)
+    return stateful and op not in RAISES_ON_NAN and op != "Empty"
+
+
+@cache
+def takes_reference(op: str) -> bool:
+    """Whether its first operand is a reference variable, which it may change."""
+    definition = private.op_definition(op)
+    return bool(definition and definition.input_arg and definition.input_arg[0].is_ref)
+
+
+@cache
+def is_plumbing(op: str) -> bool:
+    """Whether it only sets up resources or input pipelines, and so is not worth a record."""
+    setup = ("VarHandleOp", "DestroyResourceOp", "DisableCopyOnRead", "NoOp", "OptionalHasValue")
+    pipeline = "Dataset" in op or "Iterator" in op or op.startswith("Dummy")
+    gives_data = "GetNext" in op or op in ("ReduceDataset", "DatasetToSingleElement")
+    return op in setup or op == "IteratorGetNextAsOptional" or (pipeline and not gives_data)
+
+
+def reads_elements(op: str) -> bool:
+    return op not in SHAPE_OPS

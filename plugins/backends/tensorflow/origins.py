@@ -1,0 +1,104 @@
+"""What the program was doing when it made each op of a graph."""
+
+import re
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from tensorstep.core.graph_ops import graph_op_phase
+from tensorstep.core.model import Phase
+from tensorstep.plugins.backends.tensorflow import private
+from tensorstep.plugins.backends.tensorflow.places import OUTSIDE, marks_of
+
+_V1_GRADIENT = re.compile(r"(?:^|/)gradients(?:_\d+)?/(.+?)_grad(?:_\d+)?/")
+_TAPE_SCOPE = re.compile(r"^.*gradient_tape/")
+_OPTIMIZERS = re.compile(r"keras.src.optimizers.|tensorflow.python.training.optimizer\.py")
+
+
+class Origin(NamedTuple):
+    """A backward op has the traceback, the scope and the type of its forward op."""
+
+    order: int = 0
+    traceback: Any = ()
+    scope: str = ""
+    in_layer: bool = False
+    phase: Phase = Phase.FORWARD
+    forward: str = ""
+    losses: tuple[str, ...] = ()
+    ends_step: bool = False
+
+
+class Origins:
+    """A graph that was built before the run has no marks, so its names and stacks have to tell."""
+
+    def __init__(self, graph: Any) -> None:
+        self._graph = graph
+        self._marks = marks_of(graph)
+        self._found: dict[str, Origin] = {}
+        self.marked = bool(self._marks)
+
+    @cached_property
+    def _operations(self) -> dict[str, tuple[int, Any]]:
+        operations = self._graph.get_operations() if self._graph is not None else ()
+        return {operation.name: (order, operation) for order, operation in enumerate(operations)}
+
+    def of(self, name: str) -> Origin:
+        if name not in self._found:
+            known = self._operations.get(name)
+            self._found[name] = self._origin(*known) if known else Origin(len(self._operations))
+        return self._found[name]
+
+    def _origin(self, order: int, operation: Any) -> Origin:
+        context = self._marks.get(operation.name)
+        forward, phase = (context.forward, context.phase) if context else self._guess(operation)
+        context = context or OUTSIDE
+        ends_step = context.updates_in == id(self._graph)
+        origin = Origin(order, operation.traceback or (), context.scope, context.in_layer, phase)
+        origin = origin._replace(losses=context.losses, ends_step=ends_step)
+        # The user's own gradient function has its own lines, as has what was eager.
+        if getattr(forward, "type", "IdentityN") == "IdentityN" or not forward.traceback:
+            return origin
+        scope = marks_of(forward.graph).get(forward.name, OUTSIDE).scope
+        return origin._replace(traceback=forward.traceback, scope=scope, forward=forward.type)
+
+    def _guess(self, operation: Any) -> tuple[Any, Phase]:
+        phase = graph_op_phase(operation.type, operation.name)
+        if phase is Phase.BACKWARD:
+            return self._differentiated(operation), phase
+        frames = operation.traceback or ()
+        optimizing = any(_OPTIMIZERS.search(frame.filename) for frame in frames)
+        return None, Phase.OPTIMIZER if optimizing else phase
+
+    def _differentiated(self, operation: Any) -> Any:
+        """tf.gradients names an op after its forward op; a tape, only after that op's scope."""
+        if named := _V1_GRADIENT.search(operation.name):
+            return self._forward_named(named[1])
+        scope = _TAPE_SCOPE.sub("", operation.name).rpartition("/")[0]
+        functions = {frame.name for frame in operation.traceback or ()}
+        candidates = [
+            other
+            for function in functions & self._by_gradient.keys()
+            for other in self._by_gradient[function]
+            if scope in (other.name, other.name.rpartition("/")[0])
+        ]
+        sources = {tensor.name for tensor in operation.inputs}
+        for tensors in ("outputs", "inputs"):
+            for other in candidates:
+                if any(tensor.name in sources for tensor in getattr(other, tensors)):
+                    return other
+        return candidates[0] if len(candidates) == 1 else None
+
+    def _forward_named(self, name: str) -> Any:
+        if name in self._operations:
+            return self._operations[name][1]
+        source = private.differentiated_graph(self._graph)
+        return (
+            next((o for o in source.get_operations() if o.name == name), None) if source else None
+        )
+
+    @cached_property
+    def _by_gradient(self) -> dict[str | None, list[Any]]:
+        found: dict[str | None, list[Any]] = {}
+        for _, operation in self._operations.values():
+            if graph_op_phase(operation.type, operation.name) is Phase.FORWARD:
+                found.setdefault(private.gradient_name(operation.type), []).append(operation)
+        return found

@@ -1,0 +1,96 @@
+"""Where an op stands: its layer, its phase, its stack, and for a backward op its forward op."""
+
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from types import FrameType
+from typing import Any
+
+from tensorstep.core.capture.record import LiveSite
+from tensorstep.core.capture.run import Run
+from tensorstep.core.capture.sites import stack_key
+from tensorstep.core.model import Frame, Phase, Role
+from tensorstep.plugins.backends.tensorflow.op_types import role_of
+
+_MARKS = "tensorstep_marks"
+# The layers, losses and optimizers of Keras are worth a frame; the rest is plumbing.
+_PLUMBING = ("tensorflow/", "keras/", "tf_keras/", "absl/", "wrapt/", "contextlib.py")
+_MODELLING = tuple(
+    f"keras/src/{part}/" for part in ("layers", "losses", "metrics", "optimizers", "regularizers")
+)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Context:
+    """What the program is in the middle of. A graph keeps the one that each op was made in."""
+
+    scope: str = ""  # the names of the Keras layers that are being called
+    in_layer: bool = False
+    phase: Phase = Phase.FORWARD
+    forward: Any = None  # the site or the graph op that is being differentiated
+    losses: tuple[str, ...] = ()  # the graph's tensors whose gradients are being built
+    updates_in: int = 0  # the id of the graph in which an optimizer was called
+
+
+OUTSIDE = Context()
+
+
+class Places:
+    def __init__(self, run: Run) -> None:
+        self.context = OUTSIDE
+        self._run = run
+        self._sites: dict[Hashable, LiveSite] = {}
+
+    @contextmanager
+    def within(self, **changes: Any) -> Iterator[None]:
+        outside = self.context
+        self.context = replace(outside, **changes)
+        try:
+            yield
+        finally:
+            self.context = outside
+
+    def mark(self, graph: Any, name: str) -> None:
+        """Note on a graph that is being built what its new op is part of."""
+        if not hasattr(graph, _MARKS):
+            setattr(graph, _MARKS, {})
+        marks_of(graph)[name] = self.context
+
+    def site(self, op: str, frame: FrameType | None, role: Role | None = None) -> LiveSite:
+        """The site of an eager op."""
+        context = self.context
+        seed = (op, role, context.scope, context.phase, context.forward)
+        key = stack_key(frame, self._run.sites.outermost, seed)
+        if (site := self._sites.get(key)) is None:
+            site = self._sites[key] = self._new_site(op, frame, role or role_of(op))
+        return site
+
+    def _new_site(self, op: str, frame: FrameType | None, role: Role) -> LiveSite:
+        sites, context = self._run.sites, self.context
+        stack, call = sites.walk(frame, None)
+        if role is Role.ENTER:
+            return sites.op(op, role, shown(stack), call, context.scope, Phase.INPUT)
+        if isinstance(forward := context.forward, LiveSite):
+            name, identity = backward_name(forward.op, op), (forward.name, call)
+            return sites.op(name, role, forward.stack, identity, forward.scope, Phase.BACKWARD)
+        return sites.op(op, role, shown(stack), call, context.scope, context.phase)
+
+
+def marks_of(graph: Any) -> dict[str, Context]:
+    return getattr(graph, _MARKS, {})
+
+
+def backward_name(forward: str, op: str) -> str:
+    """As blame and the verdict know an op within another's gradient."""
+    return f"{forward.rpartition('.')[2]}_backward.{op}"
+
+
+def shown(stack: tuple[Frame, ...]) -> tuple[Frame, ...]:
+    """A stack without the framework's plumbing."""
+    return tuple(
+        frame
+        for frame in stack
+        if frame.user
+        or not frame.file.startswith(_PLUMBING)
+        or (frame.file.startswith(_MODELLING) and frame.function != "__call__")
+    )

@@ -1,0 +1,153 @@
+"""How one run treats the calls of one function, or one kind of `Session.run`."""
+
+import math
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from tensorstep.core.capture.record import LiveSite, Record
+from tensorstep.core.capture.run import Run
+from tensorstep.core.model import Phase
+from tensorstep.plugins.backends.tensorflow import op_types, private
+from tensorstep.plugins.backends.tensorflow.effects import effects_of
+from tensorstep.plugins.backends.tensorflow.graphs import Function, Node, Port
+from tensorstep.plugins.backends.tensorflow.interpreter import Entry
+from tensorstep.plugins.backends.tensorflow.node_sites import NodeSites
+from tensorstep.plugins.backends.tensorflow.variables import Resource
+
+_HEALTHY = ()
+
+
+class Plan:
+    def __init__(self, function: Function, sites: NodeSites, run: Run) -> None:
+        self._run = run
+        self._effects = effects_of(function)
+        self._is_xla = function.is_xla
+        self._was_seen_traced = function.was_seen_traced
+        self._arguments = function.arguments
+        self._nodes = list(function.all_nodes())
+        self._sites = list(sites.within(function))
+        self._watches: object = None
+        self._pauses = self._looks = self._op_by_op = False
+        self._harmless: set[Hashable] = {_HEALTHY}
+        tensors = function.outputs if function.definition else ()  # a session gives only arrays
+        self._outputs = [port and _maker(function, port, sites) for port in tensors]
+        recorded = {id(output[0].executions) for output in self._outputs if output}
+        counters = (site.executions for site in _always_run(function, sites))
+        self._counters = [counter for counter in counters if id(counter) not in recorded]
+        self.trains = any(node.origin.losses for node in self._nodes)
+
+    def prepare_to_call(self, arguments: Sequence[Entry]) -> None:
+        """Decide whether a call can be replayed, and say what will not be seen."""
+        effects, ops = self._effects, {node.op for node in self._nodes}
+        differentiates = any(node.origin.phase is Phase.BACKWARD for node in self._nodes)
+        size = 0
+        for port, entry in zip(self._arguments, arguments, strict=True):
+            if isinstance(entry, Resource) and (variable := entry.variable):
+                if (access := effects.access.get(port)) and access.dense_writes:
+                    size += math.prod(variable.shape) * tf.as_dtype(variable.dtype).size
+                guessed = differentiates and not self._was_seen_traced
+                if guessed and variable.kind == "variable" and private.is_trainable(entry.handle):
+                    variable.kind = "parameter"
+        # A call that raises gives nothing back, not even the random numbers that it drew.
+        asserts = bool(ops & op_types.RAISES_ON_NAN) or {"Assert", "IsFinite"} <= ops
+        self._op_by_op = (
+            not effects.replayable
+            or size > self._run.settings.memory_budget
+            or (not self._is_xla and effects.loops_over_steps)
+            or (not self._is_xla and effects.has_unrepeatable and asserts)
+        )
+        if "ReduceDataset" in ops:
+            self._run.gap("ops inside a compiled loop over a dataset were not seen")
+        if not self._run.settings.launched and not self._was_seen_traced and self._draws():
+            self._run.gap(
+                "seeded random ops in a function traced earlier began their sequence anew"
+            )
+
+    def op_by_op(self) -> bool:
+        """Whether Python has to run its nodes. The functions that it calls may stay compiled."""
+        if self.pauses() and not self._op_by_op and self._draws():
+            self._op_by_op = True  # for good, or the random sequence would begin again
+        if (self._pauses or self._op_by_op) and self._is_xla:
+            self._run.gap("XLA code ran op by op, which may change its rounding and random numbers")
+        return self._pauses or self._op_by_op
+
+    def pauses(self) -> bool:
+        if self._watches is not self._run.watches:
+            self._watches = self._run.watches
+            self._pauses = any(site.before for site in self._sites)
+            self._looks = any(site.after for site in self._sites)
+        return self._pauses
+
+    def keeps_all(self) -> bool:
+        """Whether someone wants to see healthy ops too."""
+        return self.pauses() or self._looks
+
+    def symptoms(self, health: bytes, arguments: Sequence[Entry]) -> Hashable:
+        """Which checks failed, and which arguments are followed."""
+        followed = tuple(i for i, entry in enumerate(arguments) if _is_followed(entry))
+        return (health, followed) if followed or 0 in health else _HEALTHY
+
+    def is_quiet(self, symptoms: Hashable) -> bool:
+        return symptoms in self._harmless and not self._looks
+
+    def learn(
+        self, symptoms: Hashable, arguments: Sequence[Entry], outputs: Sequence[Entry]
+    ) -> None:
+        """A mask shows in every call. Once it is known to come to nothing, it needs no replay."""
+        access = self._effects.access
+        pairs = zip(self._arguments, arguments, strict=True)
+        written = [entry for port, entry in pairs if port in access and access[port].written]
+        if not any(map(_is_followed, [*outputs, *written])):
+            self._harmless.add(symptoms)
+
+    def count(self) -> None:
+        """Count the ops of a call that needs no closer look."""
+        for counter in self._counters:
+            counter[0] += 1
+        self._run.outcome.ops += len(self._counters)
+
+    def pass_over(self, inputs: Sequence[Record], forms: Sequence[Any]) -> list[Record | None]:
+        """Count the ops of such a call, and record its outputs."""
+        self.count()
+        made: dict[Any, Record] = {}
+        for output, form in zip(self._outputs, forms, strict=True):
+            if output and output not in made:
+                made[output] = self._run.record(*output, inputs, form)
+        return [made.get(output) for output in self._outputs]
+
+    def _draws(self) -> bool:
+        return any(map(_is_seeded, self._nodes))
+
+
+def _is_seeded(node: Node) -> bool:
+    attributes = node.definition.attr
+    return any(key in attributes and attributes[key].i for key in ("seed", "seed2"))
+
+
+def _is_followed(entry: Entry) -> bool:
+    holder = entry.variable if isinstance(entry, Resource) else entry
+    return holder is not None and holder.record is not None and holder.record.taint is not None
+
+
+def _maker(function: Function, port: Port, sites: NodeSites) -> tuple[LiveSite, int] | None:
+    """The op behind an output, whose name says more than that of the Identity in between."""
+    known = sites.of(function)
+    node, slot = port
+    while node.op == "Identity" and node.inputs[0][0] in known:
+        node, slot = node.inputs[0]
+    if node.op in op_types.CALLS and (inner := node.functions[0].outputs[slot]):
+        return _maker(node.functions[0], inner, sites) or (known[node], slot)
+    return (known[node], slot) if node in known else None
+
+
+def _always_run(function: Function, sites: NodeSites) -> list[LiveSite]:
+    """What runs in loops and branches is checked too, but not counted."""
+    known, found = sites.of(function), []
+    for node in function.nodes:
+        if node.op in op_types.CALLS:
+            found += _always_run(node.functions[0], sites)
+        elif node.dtypes and not op_types.is_plumbing(node.op):
+            found.append(known[node])
+    return found

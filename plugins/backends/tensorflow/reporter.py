@@ -1,0 +1,148 @@
+"""Reports an op that has run, however it ran: eagerly, in a function or in a session."""
+
+from collections import deque
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tensorstep.core.capture.record import LiveSite, Op, Record, Value
+from tensorstep.core.capture.run import Run
+from tensorstep.core.dtypes import name_of
+from tensorstep.core.model import NON_FINITE, Array, Role
+from tensorstep.core.statistics import kinds_in
+from tensorstep.plugins.backends.tensorflow import private
+from tensorstep.plugins.backends.tensorflow.op_types import reads_elements
+from tensorstep.plugins.backends.tensorflow.values import (
+    FLOATS,
+    VARIANT,
+    Form,
+    TensorValue,
+    array_of,
+    device_name,
+    dtype_name,
+    tensor_of,
+)
+
+Operands = Sequence[Value | float]
+Call = tuple[str, Sequence[Any], Any, int]  # what `private.execute` needs to run an op again
+
+
+class Reporter:
+    """An eager tensor's record hangs on the tensor."""
+
+    def __init__(self, run: Run) -> None:
+        self.run = run
+        self.left: deque[TensorValue] = deque(maxlen=16)  # followed values that went to NumPy
+        self._token = object()  # tells this run's records from an earlier run's
+        self._variants: dict[tuple[LiveSite, Role], LiveSite] = {}
+        self._failure: tuple[Op, str] | None = None
+
+    def record_on(self, tensor: Any) -> Record | None:
+        token, record = getattr(tensor, "tensorstep", (None, None))
+        return record if token is self._token else None
+
+    def attach(self, tensor: Any, record: Record) -> None:
+        tensor.tensorstep = self._token, record
+
+    def report(
+        self,
+        site: LiveSite,
+        operands: Operands,
+        tensors: Sequence[Any],
+        call: Call | None = None,
+        first_slot: int = 0,
+    ) -> list[TensorValue]:
+        """Record and check an op's outputs, and tell who wants to know. None is a lost output."""
+        run = self.run
+        inputs = [operand.record for operand in operands if isinstance(operand, Value)]
+        followed = False
+        for source in inputs:
+            followed = followed or source.taint is not None
+        if followed or site.op == "Cast":
+            site = self._in_its_role(site, operands, tensors)
+        values, wanted = [], followed or site.watched
+        for slot, tensor in enumerate(tensors, first_slot):
+            array = array_of(tensor)
+            record = run.record(site, slot, inputs, form_of(tensor, array))
+            if site.role is Role.ALLOCATE:
+                pass
+            elif array is not None:
+                record.kinds = run.store(record, array) if site.filed else kinds_in(array)
+            elif tensor is None or private.dtype_number(tensor) == VARIANT:
+                for source in inputs:  # a list of tensors holds what was put into it
+                    record.kinds |= source.kinds & NON_FINITE
+            if type(tensor) is private.EagerTensor:
+                tensor.tensorstep = self._token, record
+            wanted = wanted or bool(record.kinds)
+            values.append(TensorValue(record, tensor))
+        if wanted:
+            routed = call and site.role is Role.MOVE and len(call[1]) == len(operands)
+            route = partial(_route, call) if routed else None
+            read = operands if reads_elements(site.op.rpartition(".")[2]) else ()
+            run.after(Op(site, read, values, route=route), stored=True)
+        return values
+
+    def escaped(self, value: TensorValue) -> None:
+        self.left.append(value)
+        self.run.tell("escaped", value)
+
+    def failed(self, site: LiveSite, operands: Operands, message: str) -> None:
+        """An op raised. Libraries rephrase the error, so it is told of if it ends the program."""
+        self._failure = Op(site, operands), message
+
+    def crashed(self, error: BaseException) -> bool:
+        """Tell of the op that raised this error, if it is known."""
+        if self._failure is None or self._failure[1] not in str(error):
+            return False
+        self.blame_failure(error)
+        return True
+
+    def blame_failure(self, error: BaseException) -> None:
+        """The op that raised last is the one behind this error."""
+        if self._failure:
+            self.run.tell("failed", self._failure[0], error)
+
+    def _in_its_role(self, site: LiveSite, operands: Operands, tensors: Sequence[Any]) -> LiveSite:
+        records = [operand.record for operand in operands if isinstance(operand, Value)]
+        if site.op == "OptionalGetValue":  # unpacks what the graph packed itself
+            role = Role.MOVE
+        elif site.op in ("Equal", "NotEqual") and len(records) == 2 and records[0] is records[1]:
+            role = Role.CHECK
+        elif site.op == "Cast" and records and "float" in records[0].form[0]:
+            array = array_of(tensors[0])
+            role = Role.DECIDE if array is not None and array.dtype.kind in "iub" else site.role
+        else:
+            return site
+        if (site, role) not in self._variants:
+            self._variants[site, role] = self.run.sites.in_role(site, role)
+        return self._variants[site, role]
+
+
+def form_of(tensor: Any, array: Array | None) -> Form:
+    if type(tensor) is private.EagerTensor:
+        dtype = dtype_name(private.dtype_number(tensor))
+        return dtype, private.shape_of(tensor), device_name(tensor.device)
+    if array is None:
+        return "variant", (), "cpu"
+    return "string" if array.dtype.kind in "OS" else name_of(array.dtype), array.shape, "cpu"
+
+
+def _route(call: Call, stand_ins: Sequence[Array]) -> Array | None:
+    """Move the stand-ins as the op moved its floating-point operands."""
+    op, inputs, attributes, count = call
+    if count != 1:
+        return None
+    swapped = [
+        tensor_of(stand_in.astype(tensor.dtype.as_numpy_dtype))
+        if private.dtype_number(tensor) in FLOATS
+        else tensor
+        for tensor, stand_in in zip(inputs, stand_ins, strict=True)
+    ]
+    try:
+        moved = array_of(private.execute(op, swapped, attributes, 1)[0])
+    except tf.errors.OpError:
+        return None
+    return None if moved is None else np.real(moved).astype(np.float32)

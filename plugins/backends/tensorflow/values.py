@@ -1,0 +1,146 @@
+"""TensorFlow's tensors as the core's values."""
+
+import ctypes
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tensorstep.core.capture.record import Record, Value
+from tensorstep.core.errors import TensorstepError
+from tensorstep.core.model import Array
+from tensorstep.plugins.backends.tensorflow import private
+
+RESOURCE: int = tf.resource.as_datatype_enum
+VARIANT: int = tf.variant.as_datatype_enum
+FLOATS: frozenset[int] = frozenset(
+    dtype.as_datatype_enum
+    for dtype in (tf.float16, tf.bfloat16, tf.float32, tf.float64, tf.complex64, tf.complex128)
+)
+Form = tuple[str, tuple[int, ...], str]
+
+
+@cache
+def dtype_name(number: int) -> str:
+    return str(tf.as_dtype(number).name)
+
+
+@cache
+def device_name(device: str) -> str:
+    spec = tf.DeviceSpec.from_string(device)
+    kind = (spec.device_type or "cpu").lower()
+    return kind if kind == "cpu" else f"{kind}:{spec.device_index or 0}"
+
+
+def array_of(tensor: Any) -> Array | None:
+    """The elements, without a copy where they are in the CPU's memory."""
+    if type(tensor) is not private.EagerTensor:
+        return None if tensor is None else np.asarray(tensor)  # as a session gives it
+    if private.dtype_number(tensor) in (RESOURCE, VARIANT):
+        return None
+    return _as_array(private.elements(tensor))
+
+
+def _as_array(elements: Any) -> Array:
+    return np.array(elements, object) if type(elements) is bytes else np.asarray(elements)
+
+
+def copy_of(tensor: Any) -> Any:
+    """A tensor with a buffer of its own, whose elements can be replaced without harm to others."""
+    dtype = private.dtype_number(tensor)
+    if dtype not in FLOATS and not (tensor.dtype.is_integer or tensor.dtype.is_bool):
+        return tensor
+    if private.shape_of(tensor):
+        [copy] = private.execute("DeepCopy", [tensor], ("T", dtype), 1)
+    else:  # NumPy gives a scalar's element, and not its memory, so there is an array behind it
+        memory = copy_of(_reshaped(tensor, [1]))
+        copy = _reshaped(memory, [])
+        copy.tensorstep_memory = memory
+        return copy
+    copy.tensorstep_memory = None
+    return copy
+
+
+def _reshaped(tensor: Any, shape: list[int]) -> Any:
+    attributes = ("T", private.dtype_number(tensor), "Tshape", tf.int32.as_datatype_enum)
+    return private.execute(
+        "Reshape", [tensor, tensor_of(np.array(shape, np.int32))], attributes, 1
+    )[0]
+
+
+def tensor_of(array: Any, dtype: int | None = None) -> Any:
+    """An eager tensor, made unseen."""
+    if type(array) is private.EagerTensor:
+        return array
+    private.context().ensure_initialized()
+    return private.EagerTensor(array, private.context().device_name, dtype)
+
+
+class TensorValue(Value):
+    """`tensor` is an eager tensor, or the array that a session gave."""
+
+    __slots__ = ("tensor",)
+
+    def __init__(self, record: Record, tensor: Any) -> None:
+        self.record = record
+        self.tensor = tensor
+
+    def array(self) -> Array | None:
+        return array_of(self.tensor)
+
+    def replace(self, array: Array) -> None:
+        """Writes beneath the tape, which goes on with the new elements as if the op made them."""
+        memory = getattr(self.tensor, "tensorstep_memory", self)
+        if memory is self:
+            raise TensorstepError(
+                f"{self.name} cannot be replaced: it was made while nothing could pause the program"
+            )
+        target = array_of(self.tensor if memory is None else memory)
+        if target is None or self.device != "cpu":
+            raise TensorstepError(f"{self.name} cannot be replaced: it is not in the CPU's memory")
+        data = np.broadcast_to(np.asarray(array, target.dtype), target.shape).tobytes()
+        ctypes.memmove(target.ctypes.data, data, len(data))
+
+
+class VariableValue(Value):
+    """A variable as it is now."""
+
+    __slots__ = ("_handle", "_read")
+
+    def __init__(self, record: Record, handle: Any, read: Callable[[], Any]) -> None:
+        self.record = record
+        self._handle = handle
+        self._read = read
+
+    def array(self) -> Array | None:
+        return array_of(self._read())
+
+    def replace(self, array: Array) -> None:
+        if self._handle is None:
+            return super().replace(array)
+        dtype = tf.as_dtype(self.dtype)
+        elements = np.broadcast_to(array, self.shape).astype(dtype.as_numpy_dtype)
+        return assign(self._handle, tensor_of(elements))
+
+
+def read(handle: Any, dtype: int) -> Any:
+    return private.execute("ReadVariableOp", [handle], ("dtype", dtype), 1)[0]
+
+
+def assign(handle: Any, tensor: Any) -> None:
+    private.execute(
+        "AssignVariableOp", [handle, tensor], ("dtype", private.dtype_number(tensor)), 0
+    )
+
+
+def stand_in_for(tensor: Any) -> Any:
+    """The handle of a new variable that holds this tensor, and lives as long as the handle."""
+    attributes = (
+        *("dtype", private.dtype_number(tensor), "shape", list(private.shape_of(tensor))),
+        *("shared_name", private.anonymous_name()),
+    )
+    [handle] = private.execute("VarHandleOp", [], attributes, 1)
+    assign(handle, tensor)
+    return handle
