@@ -67,6 +67,14 @@ class Backend:
 
 
 @dataclass(frozen=True)
+class Frontend:
+    """A choice for `--ui`. A package can name one in the group `tensorstep.frontends` instead."""
+
+    name: str
+    interact: Callable[[Session], object]
+
+
+@dataclass(frozen=True)
 class Subcommand:
     """`tensorstep NAME`. The handler returns the exit status."""
 

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from tensorstep.core.capture.run import Run
     from tensorstep.core.capture.watch import Watch
     from tensorstep.core.document import Document
-    from tensorstep.core.extensions import Backend, Command, RunOption, Subcommand, View
+    from tensorstep.core.extensions import Backend, Command, Frontend, RunOption, Subcommand, View
     from tensorstep.core.filter import Filter
     from tensorstep.core.trace.trace import Trace
 
@@ -63,8 +63,11 @@ def tensorstep_open_trace(path: Path) -> Trace | None:
 
 
 @hookspec
-def tensorstep_cli() -> Iterable[Subcommand | RunOption] | None:
-    """Subcommands, and options of `run`. Called at every start, so import nothing heavy."""
+def tensorstep_cli() -> Iterable[Subcommand | RunOption | Frontend] | None:
+    """Subcommands, options of `run`, and frontends that have no entry point.
+
+    Called at every start, so import nothing heavy.
+    """
 
 
 @hookspec(firstresult=True)

@@ -4,17 +4,28 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
-from functools import cached_property
-from importlib.metadata import EntryPoint, entry_points
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, TypeVar
+from weakref import WeakSet, WeakValueDictionary
 
 import pluggy
 
 from tensorstep.core import hookspecs
+from tensorstep.core.discovery import (
+    FRONTENDS,
+    PLUGINS,
+    Plugin as Plugin,
+    installed_plugins,
+    plugin_named,
+    plugin_of,
+)
 from tensorstep.core.document import printable
 from tensorstep.core.errors import TensorstepError, describe, unknown
-from tensorstep.core.extensions import Backend, Command
+from tensorstep.core.extensions import Backend, Command, Frontend, RunOption, Subcommand
+from tensorstep.core.faults import explain, is_switched_on
+from tensorstep.core.guards import checked_answer, guard, guarded, require
 
 if TYPE_CHECKING:
     from tensorstep.core.filter import Filter
@@ -22,26 +33,14 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+AUTOLOAD_VARIABLE = "TENSORSTEP_DISABLE_PLUGIN_AUTOLOAD"
+HOOKS = [name for name in vars(hookspecs) if name.startswith("tensorstep_")]
+_TABLES = ("filters", "commands", "backends", "frontends", "command_line")
 
-@dataclass
-class Plugin:
-    """An entry point, or an object that was registered by hand."""
-
-    name: str
-    entry: EntryPoint | None = None
-    error: str | None = None
-
-    @property
-    def package(self) -> str:
-        dist = self.entry.dist if self.entry else None
-        return f"{dist.name} {dist.version}" if dist else "not packaged"
-
-    @property
-    def built_in(self) -> bool:
-        return self.entry is not None and self.entry.value.startswith("tensorstep.")
-
-    def __str__(self) -> str:
-        return f"{self.name} ({self.package})"
+# What the user has asked for in this process, by name: a plugin to add, or an installed one to
+# switch on or off. Every registry follows it.
+_wishes: dict[str, Plugin | bool] = {}
+_registries: WeakSet[Registry] = WeakSet()
 
 
 def notice(message: str) -> None:
@@ -49,21 +48,106 @@ def notice(message: str) -> None:
     print(f"tensorstep: {printable(message)}", file=sys.stderr, flush=True)
 
 
+def register(plugin: T, name: str | None = None) -> T:
+    """Add a plugin to this process, as `-p` does. It replaces an earlier one of the same name.
+
+    Give a module, class or object with hooks, a hook function, a Filter, Command, Backend or
+    Frontend, or any text that `-p` takes. It is returned, so this also works as a decorator.
+    """
+    installed = _installed_names() if isinstance(plugin, str) else []
+    if not isinstance(plugin, str):
+        made = plugin_of(plugin, name)
+        _wish(made.name, made)
+    elif plugin.startswith("no:"):
+        unregister(plugin.removeprefix("no:"))
+    elif plugin in installed:
+        _wish(plugin, True)
+    else:
+        made = plugin_named(plugin)
+        made.name = name or made.name
+        _wish(made.name, made)
+    return plugin
+
+
+def unregister(name: str) -> None:
+    """Take back a registered plugin, or switch off an installed one, as `-p no:NAME` does."""
+    if isinstance(_wishes.get(name), Plugin):
+        _wish(name, None)
+    elif name in (installed := _installed_names()):
+        _wish(name, False)
+    else:
+        raise TensorstepError(unknown("plugin", name, list({*installed, *_wishes})))
+
+
+@contextmanager
+def temporary_plugins() -> Iterator[None]:
+    """What is registered or switched off in this block is undone at its end."""
+    before = dict(_wishes)
+    try:
+        yield
+    finally:
+        _wishes.clear()
+        _wishes.update(before)
+
+
+def _wish(name: str, wish: Plugin | bool | None) -> None:
+    if wish is None:
+        del _wishes[name]
+    else:
+        _wishes[name] = wish
+    for registry in list(_registries):
+        registry.follow(name)
+
+
+def _installed_names() -> list[str]:
+    groups = installed_plugins(lambda problem: None)
+    return [plugin.name for plugins in groups.values() for plugin in plugins]
+
+
 class Registry:
-    def __init__(self) -> None:
-        self.plugins: list[Plugin] = []
+    """The plugins of one session. Without `autoload`, a third party's load only when named."""
+
+    def __init__(self, *, autoload: bool | None = None) -> None:
         self.problems: list[str] = []
         self._manager = pluggy.PluginManager("tensorstep")
         self._manager.add_hookspecs(hookspecs)
-        self._owners: dict[int, tuple[object, Plugin]] = {}
-        installed = entry_points()
-        self._frontend_entries = installed.select(group="tensorstep.frontends")
-        for plugin in _built_ins_first(installed.select(group="tensorstep")):
-            self._register(plugin, plugin.entry.load)  # type: ignore[union-attr]
+        self._loaded: dict[str, Plugin] = {}  # by the name that pluggy knows
+        self._owners: dict[int, Plugin] = {}
+        self._owned: WeakValueDictionary[int, Any] = WeakValueDictionary()
+        self._wished: dict[str, Plugin] = {}
+        self._autoload = not is_switched_on(AUTOLOAD_VARIABLE) if autoload is None else autoload
+        installed = installed_plugins(self.report)
+        self.plugins, self.frontend_plugins = installed[PLUGINS], installed[FRONTENDS]
+        self._follow_installed()
+        for name in list(_wishes):
+            self.follow(name)
+        _registries.add(self)
 
-    def register(self, hooks: object, name: str) -> None:
-        """Add a plugin that has no entry point. Do so before its hooks are first needed."""
-        self._register(Plugin(name), lambda: hooks)
+    def register(self, hooks: object, name: str | None = None) -> None:
+        """Add a plugin to this registry alone."""
+        self._add(plugin_named(hooks) if isinstance(hooks, str) else plugin_of(hooks, name))
+
+    def follow(self, name: str) -> None:
+        """Take over what the user has asked for under this name."""
+        if earlier := self._wished.pop(name, None):
+            self._unload(earlier)
+            self.plugins.remove(earlier)
+        if isinstance(wish := _wishes.get(name), Plugin):
+            self._wished[name] = replace(wish)
+            self._add(self._wished[name])
+        self._follow_installed()
+
+    def autoload(self) -> None:
+        """Load what `autoload=False` has held back, unless the environment says not to."""
+        self._autoload = not is_switched_on(AUTOLOAD_VARIABLE)
+        self._follow_installed()
+
+    def absences(self) -> list[str]:
+        """The built-in plugins that a run has to do without, so that it cannot claim all clear."""
+        missing = (p for p in self.plugins if p.built_in and (p.off or p.error))
+        return [f"plugin {p.name} {'was switched off' if p.off else 'failed'}" for p in missing]
+
+    # What plugins provide
 
     @cached_property
     def filters(self) -> dict[str, Filter]:
@@ -74,66 +158,85 @@ class Registry:
     @cached_property
     def commands(self) -> dict[str, Command]:
         """By name and by alias."""
-        return self.by_name("command", self.collect("tensorstep_commands", Command))
+        from tensorstep.core.manual import QUIT
+
+        leaving = Command(QUIT[0], lambda session, args: None, aliases=QUIT[1:])
+        named = self.by_name("command", [leaving, *self.collect("tensorstep_commands", Command)])
+        return {name: command for name, command in named.items() if command is not leaving}
 
     @cached_property
     def backends(self) -> dict[str, Backend]:
         return self.by_name("backend", self.collect("tensorstep_backends", Backend))
 
     @cached_property
-    def frontends(self) -> dict[str, Plugin]:
-        """Not loaded: a frontend is imported only when it is chosen."""
-        found = _built_ins_first(self._frontend_entries)
-        self._owners.update((id(plugin), (plugin, plugin)) for plugin in found)
-        return self.by_name("frontend", found)
+    def command_line(self) -> list[Subcommand | RunOption | Frontend]:
+        return self.collect("tensorstep_cli", Subcommand | RunOption | Frontend)
+
+    @cached_property
+    def frontends(self) -> dict[str, Plugin | Frontend]:
+        """Not loaded: an entry point's frontend is imported only when it is chosen."""
+        installed = [self._own(p, p) for p in self.frontend_plugins if not p.off]
+        handed = [item for item in self.command_line if isinstance(item, Frontend)]
+        return self.by_name("frontend", [*installed, *handed])
 
     def frontend(self, name: str) -> Callable[[Session], object]:
         if name not in self.frontends:
             raise TensorstepError(unknown("frontend", name, list(self.frontends)))
-        plugin = self.frontends[name]
+        found = self.frontends[name]
+        plugin = self._owners[id(found)]
+        who = f"frontend {name} ({plugin.package})"
         try:
-            return plugin.entry.load()  # type: ignore[union-attr, no-any-return]
+            interact: Any = found.interact if isinstance(found, Frontend) else found.load()
+            return interact if plugin.built_in else guard(interact, who)  # type: ignore[no-any-return]
         except (Exception, SystemExit) as error:
-            plugin.error = describe(error)
-            raise TensorstepError(f"frontend {plugin} failed to load: {plugin.error}") from error
+            plugin.error = explain(error)
+            raise TensorstepError(f"{who} failed to load: {plugin.error}") from error
 
     def owner(self, item: object) -> str:
         """The plugin that handed over this object."""
-        return str(self._owners[id(item)][1]) if id(item) in self._owners else "tensorstep"
+        return str(self._owners[id(item)]) if id(item) in self._owned else "tensorstep"
+
+    def attribute(self, error: BaseException) -> str:
+        """An error as one line, with the third party in whose code it was raised, if any."""
+        if isinstance(error, TensorstepError):
+            return describe(error)
+        from traceback import walk_tb
+
+        packages = {_package_of(p.hooks): p for p in self._loaded.values() if not p.built_in}
+        modules = [frame.f_globals.get("__name__") for frame, _ in walk_tb(error.__traceback__)]
+        tops = [top for module in modules if (top := str(module).partition(".")[0]) != "tensorstep"]
+        culprit = next((packages[top] for top in reversed(tops) if top in packages), None)
+        return f"plugin {culprit} failed: {explain(error)}" if culprit else explain(error)
+
+    # Calling hooks
 
     def collect(self, hook: str, expected: Any, **arguments: object) -> list[Any]:
-        """Everything that the plugins hand over through a hook."""
+        """Everything that the plugins hand over through a hook, the built-ins' first."""
         collected = []
-        for plugin, call in self._implementations(hook, arguments):
-            try:
-                items = list(call() or ())
-                for item in items:
-                    _require(item, expected)
-            except Exception as error:
-                self._report_failure(plugin, hook, error)
-                continue
-            self._owners.update((id(item), (item, plugin)) for item in items)
-            collected += items
+        calls = sorted(self._implementations(hook, arguments), key=lambda c: not c[0].built_in)
+        for plugin, call in calls:
+            with self._reporting(plugin, hook):
+                given = call()
+                given = () if given is None else require(given, Iterable, "a list")
+                items = [require(item, expected) for item in given]
+                items = items if plugin.built_in else [guarded(item, plugin) for item in items]
+                collected += [self._own(item, plugin) for item in items]
         return collected
 
     def first(self, hook: str, expected: Any, **arguments: object) -> Any:
-        """The first answer to a hook, or None. A TensorstepError is an answer, and is raised."""
-        for plugin, call in reversed(list(self._implementations(hook, arguments))):
-            try:
+        """The first answer to a hook, or None. Except from a renderer, a TensorstepError is one."""
+        for plugin, call in reversed(self._implementations(hook, arguments)):
+            may_refuse = plugin.built_in or hook != "tensorstep_render"
+            with self._reporting(plugin, hook, (TensorstepError,) if may_refuse else ()):
                 if (answer := call()) is not None:
-                    return _require(answer, expected)
-            except TensorstepError:
-                raise
-            except Exception as error:
-                self._report_failure(plugin, hook, error)
+                    require(answer, expected)
+                    return answer if plugin.built_in else checked_answer(answer, plugin)
         return None
 
     def announce(self, hook: str, **arguments: object) -> None:
         for plugin, call in self._implementations(hook, arguments):
-            try:
+            with self._reporting(plugin, hook):
                 call()
-            except Exception as error:
-                self._report_failure(plugin, hook, error)
 
     def by_name(self, kind: str, items: Iterable[T]) -> dict[str, T]:
         named: dict[str, T] = {}
@@ -151,45 +254,101 @@ class Registry:
             self.problems.append(problem)
             notice(problem)
 
-    def _register(self, plugin: Plugin, load: Callable[[], object]) -> None:
-        rival = next((other for other in self.plugins if other.name == plugin.name), None)
-        if rival:
-            self.report(f"{rival} and {plugin} share a plugin name; both are loaded")
+    # Internals
+
+    def _follow_installed(self) -> None:
+        for plugin in (*self.plugins, *self.frontend_plugins):
+            if plugin.entry:
+                wish, is_frontend = _wishes.get(plugin.name), plugin.entry.group == FRONTENDS
+                by_default = self._autoload or plugin.built_in or is_frontend
+                plugin.off = not (wish if isinstance(wish, bool) else by_default)
+                if plugin.off:
+                    self._unload(plugin)
+                elif plugin.hooks is None and plugin.error is None and not is_frontend:
+                    self._load(plugin)
+        vars(self).pop("frontends", None)
+
+    def _add(self, plugin: Plugin) -> None:
         self.plugins.append(plugin)
-        key = str(len(self.plugins) - 1)
+        self._load(plugin)
+        if not plugin.error and plugin.hooks and not self._manager.get_hookcallers(plugin.hooks):
+            self.report(f"plugin {plugin} implements no hook")
+
+    def _load(self, plugin: Plugin) -> None:
         try:
-            self._manager.register(hooks := load(), key)
-            for caller in self._manager.get_hookcallers(hooks) or ():
-                if not caller.has_spec():
-                    known = [name for name in vars(hookspecs) if name.startswith("tensorstep_")]
-                    raise TensorstepError(unknown("hook", caller.name, known))
+            hooks = plugin.load()
+            hooks = hooks() if isinstance(hooks, type) else hooks
+            if self._manager.is_registered(hooks):  # installed, and also named by its module
+                plugin.hooks = hooks
+                return
+            key = str(id(plugin))
+            self._loaded[key], plugin.hooks = plugin, hooks
+            self._manager.register(hooks, key)
+            _check_hooks(self._manager, hooks)
         except (Exception, SystemExit) as error:
-            if self._manager.has_plugin(key):
-                self._manager.unregister(name=key)
-            plugin.error = describe(error)
+            self._unload(plugin)
+            plugin.error = explain(error).replace(f"Plugin '{id(plugin)}' for hook", "hook")
             self.report(f"plugin {plugin} failed to load: {plugin.error}")
+        else:
+            for rival in self._loaded.values():
+                if rival.name == plugin.name and rival is not plugin:
+                    self.report(f"{rival} and {plugin} share a plugin name; both are loaded")
+            self._forget_tables()
+
+    def _unload(self, plugin: Plugin) -> None:
+        plugin.hooks = None
+        if self._loaded.pop(key := str(id(plugin)), None) and self._manager.has_plugin(key):
+            self._manager.unregister(name=key)
+            self._forget_tables()
+
+    def _forget_tables(self) -> None:
+        for table in _TABLES:
+            vars(self).pop(table, None)
+
+    def _own(self, item: T, plugin: Plugin) -> T:
+        self._owned[id(item)], self._owners[id(item)] = item, plugin
+        return item
 
     def _implementations(
         self, hook: str, arguments: dict[str, object]
-    ) -> Iterator[tuple[Plugin, Callable[[], Any]]]:
+    ) -> list[tuple[Plugin, Callable[[], Any]]]:
         # pluggy's own call would stop at the first plugin that raises.
-        for impl in getattr(self._manager.hook, hook).get_hookimpls():
-            values = [arguments[name] for name in impl.argnames]
-            call = lambda function=impl.function, values=values: function(*values)  # noqa: E731
-            yield self.plugins[int(impl.plugin_name)], call
+        return [
+            (
+                self._loaded[impl.plugin_name],
+                partial(impl.function, *(arguments[name] for name in impl.argnames)),
+            )
+            for impl in getattr(self._manager.hook, hook).get_hookimpls()
+        ]
 
-    def _report_failure(self, plugin: Plugin, hook: str, error: Exception) -> None:
-        plugin.error = f"{hook}: {describe(error)}"
-        self.report(f"plugin {plugin} failed in {plugin.error}")
+    @contextmanager
+    def _reporting(
+        self, plugin: Plugin, hook: str, passing: tuple[type[Exception], ...] = ()
+    ) -> Iterator[None]:
+        try:
+            yield
+        except passing:
+            raise
+        except (Exception, SystemExit) as error:
+            plugin.error = f"{hook}: {explain(error)}"
+            self.report(f"plugin {plugin} failed in {plugin.error}")
 
 
-def _built_ins_first(entries: Iterable[EntryPoint]) -> list[Plugin]:
-    plugins = [Plugin(entry.name, entry) for entry in entries]
-    return sorted(plugins, key=lambda plugin: (not plugin.built_in, plugin.name))
+def _check_hooks(manager: pluggy.PluginManager, hooks: object) -> None:
+    """Refuse what would otherwise never be called, and say nothing."""
+    callers = manager.get_hookcallers(hooks) or []
+    for caller in callers:
+        for impl in (impl for impl in caller.get_hookimpls() if impl.plugin is hooks):
+            if not caller.has_spec() and not impl.optionalhook:
+                raise TensorstepError(unknown("hook", caller.name, HOOKS))
+            if impl.wrapper or impl.hookwrapper:
+                raise TensorstepError(f"{caller.name} is a wrapper, and hooks cannot be wrapped")
+    for name in dir(hooks):
+        is_function = name.startswith("tensorstep_") and callable(getattr(hooks, name))
+        if is_function and not hasattr(getattr(hooks, name), "tensorstep_impl"):
+            raise TensorstepError(f"{name} lacks the decorator @tensorstep.hookimpl")
 
 
-def _require(item: T, expected: Any) -> T:
-    if not isinstance(item, expected):
-        wanted = getattr(expected, "__name__", expected)
-        raise TypeError(f"it gave a {type(item).__name__}, not a {wanted}")
-    return item
+def _package_of(hooks: object) -> str:
+    module = hooks.__name__ if isinstance(hooks, type(sys)) else type(hooks).__module__
+    return module.partition(".")[0]

@@ -2,33 +2,69 @@
 
 import argparse
 import os
-import re
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, NoReturn
 
 from tensorstep.core.errors import MISUSE, TensorstepError, describe
 from tensorstep.core.extensions import RunOption, Subcommand
-from tensorstep.core.registry import Registry, notice
+from tensorstep.core.faults import explain, showing_tracebacks
+from tensorstep.core.project import read_project, read_size
+from tensorstep.core.registry import Registry, notice, register, temporary_plugins
 from tensorstep.core.session import Session, on_terminal
+from tensorstep.frontends.plugin_flags import TRACEBACK, add_plugin_flags, plugin_flags
+
+_INTERRUPTED = 130
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    words = sys.argv[1:] if argv is None else argv
+    args = None
     try:
-        registry = Registry()
-        parser = _parser(registry)
-        args = parser.parse_args(argv)
-        if args.subcommand is None:
-            parser.print_help()
-            return MISUSE
-        return int(args.subcommand.handler(registry, args))
+        with _plugins_for(words) as (registry, parser):
+            args = parser.parse_args(words)
+            if args.subcommand is None:
+                parser.print_help()
+                return MISUSE
+            return int(args.subcommand.handler(registry, args))
     except TensorstepError as error:
         notice(describe(error))
         return MISUSE
+    except KeyboardInterrupt:
+        if args and args.subcommand.handler is _run:
+            raise  # it is the program's
+        notice("cancelled")
+        return _INTERRUPTED
     except BrokenPipeError:  # as in `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
+
+
+@contextmanager
+def _plugins_for(words: Sequence[str]) -> Iterator[tuple[Registry, argparse.ArgumentParser]]:
+    """The plugins that this command line asks for, and the parser with their options."""
+    if not any(word.startswith(("-p", TRACEBACK)) for word in words):
+        yield (registry := Registry()), build_parsers(registry)[0]
+        return
+    with temporary_plugins(), ExitStack() as stack:
+        # Third parties load last, so that one which is switched off is not even imported.
+        registry = Registry(autoload=False)
+        flags = list(plugin_flags(words, build_parsers(registry)[1]))
+        done = 0
+        while True:
+            for flag in sorted(flags[done:], key=lambda flag: flag != TRACEBACK):
+                if flag == TRACEBACK:
+                    stack.enter_context(showing_tracebacks())
+                else:
+                    register(flag)
+            registry.autoload()
+            parser, subparsers = build_parsers(registry)
+            done, flags = len(flags), list(plugin_flags(words, subparsers))
+            if len(flags) <= done:  # or a plugin's option had hidden some
+                break
+        yield registry, parser
 
 
 class _Parser(argparse.ArgumentParser):
@@ -44,19 +80,26 @@ class _Version(argparse.Action):
         parser.exit()
 
 
-def _parser(registry: Registry) -> argparse.ArgumentParser:
+def build_parsers(
+    registry: Registry,
+) -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]]:
+    """The parser of the whole command line, and that of each subcommand."""
     parser = _Parser(
         prog="tensorstep",
         description="A debugger for tensor programs.",
         epilog="Start with: tensorstep run train.py",
+        allow_abbrev=False,
     )
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
+    add_plugin_flags(parser)
     parser.set_defaults(subcommand=None)
     choices = parser.add_subparsers(metavar="COMMAND")
-    added = registry.collect("tensorstep_cli", Subcommand | RunOption)
+    added = registry.command_line
     subcommands = [*_BUILT_IN, *(item for item in added if isinstance(item, Subcommand))]
     for name, command in registry.by_name("subcommand", subcommands).items():
-        sub = choices.add_parser(name, help=command.help, description=command.help)
+        summary = command.help.replace("%", "%%")
+        sub = choices.add_parser(name, help=summary, description=command.help)
+        add_plugin_flags(sub)
         sub.allow_abbrev = False
         sub.set_defaults(subcommand=command)
         options: list[Any] = [o for o in added if name == "run" and isinstance(o, RunOption)]
@@ -66,18 +109,28 @@ def _parser(registry: Registry) -> argparse.ArgumentParser:
             try:
                 if item.arguments:
                     item.arguments(sub)
-            except Exception as error:
-                registry.report(f"{item.name} of {registry.owner(item)} failed: {describe(error)}")
-    return parser
+            except (Exception, SystemExit) as error:
+                registry.report(f"{item.name} of {registry.owner(item)} failed: {explain(error)}")
+                if item is not command:
+                    options.remove(item)  # its check would look for options that are not there
+    return parser, choices.choices
 
 
 def choose_frontend(registry: Registry, args: argparse.Namespace) -> Callable[[Session], object]:
     full_screen = "tui" in registry.frontends and on_terminal() and not args.commands
-    return registry.frontend(args.ui or ("tui" if full_screen else "plain"))
+    project = read_project()
+    if args.ui or project.ui in (None, "tui"):  # "tui" is the default wherever it can work
+        return registry.frontend(args.ui or ("tui" if full_screen else "plain"))
+    try:
+        return registry.frontend(str(project.ui))
+    except TensorstepError as error:
+        raise TensorstepError(f"ui in {project.path}: {error}") from None
 
 
 def _session_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--ui", metavar="NAME", help="the frontend: plain, json, or a plugin's")
+    parser.add_argument(
+        "--ui", metavar="NAME", help="the frontend: tui, plain, json, or a plugin's"
+    )
     parser.add_argument(
         "-c",
         dest="commands",
@@ -107,18 +160,32 @@ def _run_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="SIZE",
         help="stop recording values after this much (default: 10G, or half the free space)",
     )
+    add(
+        "--memory-budget",
+        type=_size,
+        metavar="SIZE",
+        help="keep this much of a step's values for a pause (default: 1G)",
+    )
+    add(
+        "--harmless",
+        action="append",
+        metavar="SITE",
+        help="never blame these tensors (a pattern) or this FILE:LINE; repeatable",
+    )
 
 
 def _size(text: str) -> int:
-    match = re.fullmatch(r"(\d+\.?\d*) ?(|K|M|G|T)(I?B)?", text.strip().upper())
-    if not match:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a size such as 500M or 2G")
-    return int(float(match[1]) * 1024 ** " KMGT".index(match[2] or " "))
+    try:
+        return read_size(text)
+    except TensorstepError as error:
+        raise argparse.ArgumentTypeError(error) from None
 
 
 def _run(registry: Registry, args: argparse.Namespace) -> int:
     from tensorstep.frontends.running import run_program
 
+    if args.output:
+        args.record = args.record or read_project().record
     for option in args.run_options:
         if option.check:
             option.check(registry, args)
@@ -127,16 +194,23 @@ def _run(registry: Registry, args: argparse.Namespace) -> int:
 
 def _open_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("path", nargs="?", type=Path, metavar="PATH", help="a .tstep file, or a tfdbg dump")
+    add(
+        "path",
+        nargs="?",
+        type=Path,
+        metavar="PATH",
+        help="a .tstep file, a folder of them, or a dump",
+    )
     _session_arguments(parser)
     add = parser.add_argument_group("as for tfdbg's offline analyzer").add_argument
     add("--dump_dir", type=Path, metavar="PATH", help="the same as PATH")
     add("--ui_type", dest="ui", type=_ui_type, metavar="NAME", help="curses (tui) or readline")
     add(
         "--validate_graph",
+        "--log_usage",
         nargs="?",
         metavar="BOOL",
-        help="accepted; a dump that does not fit its graph is always reported, and still opens",
+        help="accepted and ignored: a dump is always checked against its graph; nothing is logged",
     )
 
 
@@ -146,11 +220,15 @@ def _ui_type(name: str) -> str:
 
 def _open(registry: Registry, args: argparse.Namespace) -> int:
     from tensorstep.core.trace.opening import open_trace
+    from tensorstep.frontends.terminal import showing_progress
 
+    if (args.validate_graph or "true").lower() not in ("true", "false", "1", "0"):
+        args.path = args.path or Path(args.validate_graph)  # the bare flag came before the path
     if (args.path is None) == (args.dump_dir is None):
         raise TensorstepError("open what? Give one path (see `tensorstep open --help`)")
     frontend = choose_frontend(registry, args)
-    trace = open_trace(args.path or args.dump_dir, registry)
+    with showing_progress(f"opening {(path := args.path or args.dump_dir)}"):
+        trace = open_trace(path, registry)
     session = Session(registry, trace, script=args.commands)
     for warning in session.trace.warnings:
         notice(warning)

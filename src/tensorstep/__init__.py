@@ -2,8 +2,14 @@
 
 Everything that programs and plugins need is here. `__init__.pyi` lists the names; each is imported
 on first use, so that starting the command line stays quick.
+
+PYTEST_DONT_REWRITE: pytest would warn that a package with a plugin was imported before it.
 """
 
-import lazy_loader
+from tensorstep.core import shadowing
+
+shadowing.shield()
+
+import lazy_loader  # noqa: E402  # only now can no file of the user's take its place
 
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
