@@ -3,16 +3,16 @@
 import numpy as np
 
 from tensorstep.core.dtypes import holds_floats
-from tensorstep.core.model import NON_FINITE, Array, Phase
+from tensorstep.core.model import NON_FINITE, Array, Phase, Role
 from tensorstep.core.trace.trace import Trace, TraceTensor
 
 _FIRST_NON_FINITE = 1000
-_FORWARD_PLOTS, _BACKWARD_PLOTS = 8, 4
+_FORWARD_PLOTS, _BACKWARD_PLOTS = 6, 2
 _FEWEST_SCOPES = 4  # with fewer, ops are spread over in place of scopes
 
 ORDER = (
-    "those of the verdict, the earliest that hold NaN or Inf, the latest execution of each name, "
-    "and then the latest of the others"
+    "Room went to those of the verdict, then to the earliest with NaN or Inf, then to one "
+    "execution of each name, then to the last steps."
 )
 
 
@@ -43,7 +43,8 @@ def recurring(trace: Trace) -> tuple[list[TraceTensor], int]:
     firsts, groups = trace.group(trace.tensors.rows, "site", "slot")
     rows = np.sort(firsts[np.bincount(groups, minlength=len(firsts)) > 1]).tolist()
     tensors = [t for row in rows if holds_floats((t := TraceTensor(trace, row)).dtype)]
-    forward = [tensor for tensor in tensors if tensor.site.phase is Phase.FORWARD]
+    computed = (tensor for tensor in tensors if tensor.site.role in (Role.MIX, Role.MAP))
+    forward = [t for t in computed if t.site.phase is Phase.FORWARD and "_like" not in t.op]
     gradients = [tensor for tensor in tensors if tensor.site.name.endswith(".grad")]
     backward = gradients or [tensor for tensor in tensors if tensor.site.phase is Phase.BACKWARD]
     outputs = sorted({t.site.scope: t for t in forward}.values(), key=lambda tensor: tensor.row)

@@ -15,7 +15,7 @@ _CHARACTER = 7.3  # pixels across, in the font of drawings
 _ROW = 20
 _BAR = 360
 _SHADES = 16
-_PLOT_WIDTH, _PLOT_HEIGHT = 400, 140
+_PLOT_WIDTH, _PLOT_HEIGHT = 460, 130
 _INKS = ("cold", "plain", "warm")
 # Strokes within a square of side 1, so that colour is not all that marks a cell.
 _MARKS = {
@@ -87,7 +87,7 @@ def _cells(cells: Array, low: float, high: float, x: float, y: float, side: int)
 
     levels = np.where(np.isfinite(cells), np.rint(fractions(cells, low, high) * _SHADES), -1)
     parts = [
-        f'<path class="ts-cold" opacity="{0.06 + 0.94 * level / _SHADES:.2f}" d="{squares}"/>'
+        f'<path class="ts-cold" opacity="{0.12 + 0.88 * level / _SHADES:.2f}" d="{squares}"/>'
         for level in range(_SHADES + 1)
         if (squares := path(levels == level))
     ]
@@ -112,7 +112,7 @@ def _plot(plot: Plot) -> str:
     parts = []
     for share in () if not len(finite) else (0, 1 / 3, 2 / 3, 1) if low < high else (0.5,):
         level, y = low * (1 - share) + high * share, bottom - share * _PLOT_HEIGHT
-        label = format_figure(10 ** min(level, 308) if plot.logarithmic else level, 3)
+        label = format_figure(10 ** min(level, 308) if plot.logarithmic else level)
         parts.append(f'<path class="ts-rule" d="M{left:.0f} {y:.0f}H{right:.0f}"/>')
         parts.append(_text(left - 6, y + 4, label, "faint", "end"))
     xs = left + fractions(plot.x, plot.x[0], plot.x[-1]) * _PLOT_WIDTH

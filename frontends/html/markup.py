@@ -1,12 +1,14 @@
 """Documents as HTML of bounded size, for the notebook and the report."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import islice
+from typing import Any
 
 from pygments.lexers.python import PythonLexer
 from pygments.token import Comment, Keyword, Number, Operator, String
 
-from tensorstep.core.document import Block, Document, Source, Span, Table, Text
+from tensorstep.core.document import Block, Document, Line, Source, Span, Table, Text
 from tensorstep.core.wording import counted
 from tensorstep.frontends.html.drawings import drawing_of
 from tensorstep.frontends.html.inline import Linker, escaped, line_html
@@ -16,13 +18,21 @@ CLASSES = "tensorstep tex2jax_ignore mathjax_ignore"
 
 _LEXER = PythonLexer()
 _LONGEST_COLOURED = 400  # characters of a source line
-_SYNTAX = {
+_SYNTAX: dict[Any, str] = {
     Comment: "faint",
     Keyword: "keyword",
     Operator.Word: "keyword",
     String: "literal",
     Number: "literal",
 }
+
+
+@dataclass(frozen=True)
+class AnnotatedSource(Source):
+    """`notes` stand beside the lines with those numbers."""
+
+    notes: Mapping[int, Line] = field(default_factory=dict)
+    highlighted: Collection[int] = ()
 
 
 class Markup:
@@ -74,7 +84,7 @@ class Markup:
             shown = list(self.within_room(rows))
             return self.table(block, shown) + self._more(len(block.rows) - len(shown), "row")
         if isinstance(block, Source):
-            shown = list(self.within_room(_source_lines(block)))
+            shown = list(self.within_room(_source_lines(block, self._linker)))
             code = f'<pre class="ts-source ts-wide">{"".join(shown)}</pre>'
             return code + self._more(len(block.rows) - len(shown), "line")
         if (drawing := drawing_of(block, self._linker)) is not None:
@@ -100,11 +110,19 @@ class Markup:
         return f'<pre class="ts-text ts-faint">{note}</pre>'
 
 
-def _source_lines(source: Source) -> Iterator[str]:
+def _source_lines(source: Source, linker: Linker) -> Iterator[str]:
+    notes, marked = {}, {source.marked}
+    if isinstance(source, AnnotatedSource):
+        notes, marked = dict(source.notes), {*source.highlighted}
+    previous = None
     for number, text in source.rows:
-        marked = " ts-marked" * (number == source.marked)
-        gutter = f'<span class="ts-gutter">{number:5} </span>'
-        yield f'<span class="ts-line{marked}">{gutter}{_coloured(text.expandtabs(4))}\n</span>'
+        styles = " ts-marked" * (number in marked)
+        styles += " ts-after-gap" * (previous not in (None, number - 1))
+        code = f'<span class="ts-gutter">{number:5} </span>{_coloured(text.expandtabs(4))}'
+        note = line_html(notes.get(number, ""), linker)
+        margin = f'<span class="ts-note">{note}</span>' if note else "\n"
+        yield f'<span class="ts-line{styles}">{code}{margin}</span>'
+        previous = number
 
 
 def _coloured(code: str) -> str:

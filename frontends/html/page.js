@@ -1,7 +1,7 @@
 "use strict";
 const byId = (id) => document.getElementById(id);
 const table = document.querySelector("#tensors table");
-const PAGE = 50;
+const PAGE = 30;
 let rows = null;
 let limit = PAGE;
 

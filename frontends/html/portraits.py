@@ -1,13 +1,15 @@
-"""The commands that show one tensor of a trace."""
+"""Screens put together from several commands, for both the notebook and the report."""
 
 import math
 from collections.abc import Sequence
+from itertools import dropwhile
+from operator import not_
 
-from tensorstep.core.document import Block, Text
+from tensorstep.core.document import Block, Document, Span, Style, Text
 from tensorstep.core.grammar import quote
-from tensorstep.core.pictures import Heatmap, Histogram
 from tensorstep.core.session import Session
 from tensorstep.core.trace.trace import TraceTensor
+from tensorstep.core.verdict import Verdict
 
 _FEWEST_DRAWN = 16  # elements; fewer are read faster as numbers
 
@@ -31,5 +33,20 @@ def picture_of(session: Session, tensor: TraceTensor) -> Sequence[Block]:
     if not tensor.has_value or math.prod(shape) < _FEWEST_DRAWN:
         return ()
     response = session.execute(command_on("heatmap" if len(shape) == 2 else "hist", tensor))
-    pictures = [b for b in response.document.blocks if isinstance(b, Heatmap | Histogram)]
-    return [Text([""]), *pictures] if pictures else ()
+    if response.error:
+        return ()
+    heading, *pictures = response.document.blocks
+    # Its first two lines repeat those of `pt`; any others tell how to read the picture.
+    return [Text([*heading.lines()][2:]), *pictures]
+
+
+def without_headline(document: Document, verdict: Verdict | None) -> Document:
+    """For a screen that stands below the verdict, and so need not repeat it."""
+    headline = verdict and Span(verdict.headline, Style.ALARM)
+    blocks = [
+        Text([*dropwhile(not_, (row for row in block.rows if row != headline))])
+        if isinstance(block, Text) and headline in block.rows
+        else block
+        for block in document.blocks
+    ]
+    return Document(blocks)

@@ -1,24 +1,24 @@
 """The report's sections. Each is the Document of a debugger command, within a share of the size."""
 
-from collections.abc import Iterator
-from dataclasses import replace
-from typing import Any
+import math
+from collections.abc import Callable, Iterator
+from functools import partial
 
 import numpy as np
 
-from tensorstep.core.document import Block, Document, Source, Table
+from tensorstep.core.document import Document, Span, Style, Table, Text
 from tensorstep.core.grammar import quote
 from tensorstep.core.pictures import Plot
 from tensorstep.core.progress import counting
-from tensorstep.core.session import Session
-from tensorstep.core.trace.trace import TraceTensor
+from tensorstep.core.session import Response, Session
 from tensorstep.core.verdict import Verdict
 from tensorstep.core.wording import counted
 from tensorstep.frontends.html import choice
+from tensorstep.frontends.html.annotating import MOST_LINES, annotated
 from tensorstep.frontends.html.inline import escaped
 from tensorstep.frontends.html.markup import Markup
 from tensorstep.frontends.html.page import SEARCH_FORM, Section, link_within_page, page_of
-from tensorstep.frontends.html.portraits import command_on, name_of, picture_of
+from tensorstep.frontends.html.portraits import command_on, name_of, picture_of, without_headline
 
 # Bytes for each section. With the page's frame and its notes they stay under 5 MB.
 _ROOM = {
@@ -28,12 +28,11 @@ _ROOM = {
     "Source": 700_000,
     "Scopes": 100_000,
     "Steps": 500_000,
-    "Tensors": 2_800_000,
+    "Tensors": 2_600_000,
     "Run": 50_000,
 }
-_MOST_LINES = 300  # of one block
 _MOST_TENSORS = 10_000
-_FIRST_SHOWN = 50  # rows of the tensor table; the page's script reveals more
+_FIRST_SHOWN = 30  # rows of the tensor table; the page's script reveals more
 _MOST_OPERANDS = 3
 _MOST_FILES = 30
 
@@ -43,95 +42,124 @@ class Report:
         self._session = session
         self._trace = trace = session.trace
         self._title = trace.info.get("program") or name or "A run"
-        self._left_out = [*trace.warnings, *(trace.outcome.gaps if trace.outcome else ())]
+        self._left_out: list[str] = []
         self._why = session.execute("why --all")
+        if not getattr(self._why.result, "absorbed", None):
+            self._why = session.execute("why")
         self._verdict: Verdict | None = getattr(self._why.result, "verdict", None)
-        place = self._verdict and self._verdict.culprit
-        place = place or (trace.outcome and trace.outcome.match)
+        outcome = trace.outcome
+        failed = outcome.failure.place if outcome and outcome.failure else None
+        culprit = self._verdict.culprit if self._verdict else None
+        self._place = place = culprit or (outcome.match if outcome else None) or failed
         self._involved = choice.involved(trace.at(place) if place else None)
 
     def page(self) -> str:
-        writers = {
+        writers: dict[str, Callable[[Markup], Iterator[str]]] = {
             "Verdict": self._findings,
             "Path": self._path,
             "Values": self._values,
             "Source": self._source,
-            "Scopes": lambda markup: map(markup.document, self._documents("summary")),
+            "Scopes": partial(self._screens, "summary"),
             "Steps": self._steps,
             "Tensors": self._tensors,
-            "Run": lambda markup: map(markup.document, self._documents("run_info")),
+            "Run": partial(self._screens, "run_info"),
         }
         sections = []
         for title, write in counting(writers.items(), "sections", len(writers)):
-            rows = _MOST_TENSORS if title == "Tensors" else _MOST_LINES
+            rows = _MOST_TENSORS if title == "Tensors" else MOST_LINES
             markup = Markup(link_within_page, rows=rows, room=_ROOM[title])
             if body := "".join(write(markup)):
                 sections.append(Section(title, body))
             if markup.is_cut:
                 self._left_out.append(f'"{title}" is cut short where it says so')
-        alarm = self._why.document.alarm or bool(self._involved)
-        return page_of(self._title, sections, list(dict.fromkeys(self._left_out)), alarm=alarm)
+        alarm = self._why.document.alarm or self._place is not None
+        trace = self._trace
+        notes = [*self._left_out, *trace.warnings, *(trace.outcome.gaps if trace.outcome else ())]
+        return page_of(self._title, sections, list(dict.fromkeys(notes)), alarm=alarm)
+
+    def _response(self, line: str) -> Response:
+        if (response := self._session.execute(line)).error:
+            self._left_out.append(f"`{line}` failed: {response.error}")
+        return response
 
     def _documents(self, line: str) -> list[Document]:
-        """The command's Document; or none, and a note of why not."""
-        response = self._session.execute(line)
-        document = response.document
-        if response.error:
-            self._left_out.append(f"`{line}` failed: {response.error}")
-        return [] if response.error else [document]
+        response = self._response(line)
+        return [] if response.error else [response.document]
+
+    def _screens(self, line: str, markup: Markup) -> Iterator[str]:
+        for document in self._documents(line):
+            yield markup.document(without_headline(document, self._verdict))
 
     def _findings(self, markup: Markup) -> Iterator[str]:
         yield markup.document(self._why.document)
+        if (outcome := self._trace.outcome) and (place := outcome.match):
+            passed = f"{place.tensor} passed the run's filter at step {place.step}."
+            yield markup.document(Document([Text([Span(passed, Style.ALARM)])], alarm=True))
 
     def _path(self, markup: Markup) -> Iterator[str]:
         if self._verdict and self._involved:
-            yield from map(markup.document, self._documents("path"))
+            yield from self._screens("path", markup)
 
     def _values(self, markup: Markup) -> Iterator[str]:
         if (more := len(self._involved) - 1 - _MOST_OPERANDS) > 0:
             self._left_out.append(f"the values of {counted(more, 'more operand')}")
-        for tensor in self._involved[: 1 + _MOST_OPERANDS]:
+        cards = []
+        for number, tensor in enumerate(self._involved[: 1 + _MOST_OPERANDS]):
             if not tensor.has_value:
                 self._left_out.append(self._trace.why_no_value(tensor.row))
                 continue
             picture = picture_of(self._session, tensor)
             for document in self._documents(command_on("pt", tensor)):
                 heading, *elements = document.blocks
-                yield markup.document(Document([heading, *picture]))
+                card = f"<h3>{'An operand' if number else 'The output'}</h3>"
+                card += markup.document(Document([heading, *picture]))
                 numbers = markup.document(Document(elements))
-                yield _folded("Elements", numbers) if picture else numbers
+                cards.append(card + (_folded("Elements", numbers) if picture else numbers))
+        yield _grid(cards)
 
     def _source(self, markup: Markup) -> Iterator[str]:
         listed = self._session.execute("ls")
         if listed.error:
             self._left_out.append(f"the source: {listed.error}")
-        verdict, culprit = self._verdict, self._involved[:1]
-        frames = [*(tensor.site.frame for tensor in culprit), verdict and verdict.frame]
-        marks = [(frame.file, frame.line) for frame in frames if frame]
+        marks = self._marks()
         own = [file.path for file in getattr(listed.result, "files", ()) if file.user]
-        paths = list(dict.fromkeys([*(path for path, _ in marks if path in own), *own]))
+        paths = list(dict.fromkeys([*(path for path in marks if path in own), *own]))
         if len(paths) > _MOST_FILES:
             self._left_out.append(counted(len(paths) - _MOST_FILES, "more source file"))
         for number, path in enumerate(paths[:_MOST_FILES]):
-            for document in self._documents(f"ps -m 3 -- {quote(path)}"):
-                blocks = [_marked(block, marks) for block in document.blocks[1:]]
-                is_open = not number or path in dict(marks)
-                yield _folded(path, markup.document(Document(blocks)), is_open=is_open)
+            if printed := self._response(f"ps -- {quote(path)}").result:
+                block = annotated(printed, marks.get(path, {}))
+                if more := len(getattr(printed, "lines", ())) - len(block.rows):
+                    self._left_out.append(f"{counted(more, 'line')} of {path}")
+                is_open = not number or path in marks
+                yield _folded(path, markup.document(Document([block])), is_open=is_open)
+
+    def _marks(self) -> dict[str, dict[int, str]]:
+        """A word for the lines of the finding, by file."""
+        marks: dict[str, dict[int, str]] = {}
+        if (place := self._place) and place.file and place.line:
+            marks[place.file] = {place.line: "culprit" if self._verdict else "finding"}
+        if self._verdict and (frame := self._verdict.frame):
+            marks.setdefault(frame.file, {}).setdefault(frame.line, "harm")
+        return marks
 
     def _steps(self, markup: Markup) -> Iterator[str]:
         spread, total = choice.recurring(self._trace)
-        tensors: dict[str, TraceTensor] = {name_of(t): t for t in [*self._involved[:3], *spread]}
-        figures = []
-        for name in tensors:
-            document = self._session.execute(f"plot -- {quote(name)}").document
+        operands = self._involved[1 : 1 + _MOST_OPERANDS]
+        tensors = {name_of(t): t for t in [*self._involved[:1], *spread[:1], *operands, *spread]}
+        cards = []
+        for name, tensor in tensors.items():
+            # Magnitudes can have a log scale, on which a divergence shows its beginning.
+            is_plain = name in map(name_of, operands) or math.prod(tensor.shape or ()) == 1
+            figures = "" if is_plain else "-s abs_max -s std"
+            document = self._session.execute(f"plot {figures} -- {quote(name)}").document
             if any(isinstance(block, Plot) and len(block.x) > 1 for block in document.blocks):
-                figures.append(markup.document(document))
-        if total > len(figures):
+                cards.append(markup.document(document))
+        if total > len(cards):
             self._left_out.append(
-                f"plots of all but {len(figures)} of the {total:,} names that recur"
+                f"the plots of {total - len(cards):,} of {total:,} recurring names"
             )
-        if figures:
-            yield f'<div class="figures">{"".join(figures)}</div>'
+        yield _grid(cards)
 
     def _tensors(self, markup: Markup) -> Iterator[str]:
         blocks = [block for document in self._documents("lt") for block in document.blocks]
@@ -142,10 +170,10 @@ class Report:
         places = np.searchsorted(listed, wanted).tolist()
         plain = Markup(lambda span: "", rows=0, room=0)  # links would double a row's size
         cells = markup.within_room(plain.cells(table, table.rows[place]) for place in places)
-        rows = sorted(zip(places, cells, strict=False))
-        held = f"All {counted(len(rows), 'tensor')}, in time order."
+        rows = sorted(zip(places, cells, strict=False), reverse=True)
+        held = f"All {counted(len(rows), 'tensor')}, the latest first."
         if len(rows) < len(listed):
-            held = f"{len(rows):,} of {len(listed):,} tensors: {choice.ORDER}."
+            held = f"{len(rows):,} of {len(listed):,} tensors, the latest first. {choice.ORDER}"
             self._left_out.append(f"the rows of {counted(len(listed) - len(rows), 'tensor')}")
         tags = (
             f"<tr{' hidden' * (number >= _FIRST_SHOWN)}>{row}</tr>"
@@ -155,10 +183,9 @@ class Report:
         yield '<button id="more" hidden>Show more</button>'
 
 
-def _marked(block: Any, marks: list[tuple[str, int]]) -> Block:
-    lines = block.rows if isinstance(block, Source) else ()
-    marked = next((number for number, _ in lines if (block.file, number) in marks), None)
-    return replace(block, marked=marked) if marked else block
+def _grid(cards: list[str]) -> str:
+    cells = "".join(f"<div>{card}</div>" for card in cards)
+    return cells and f'<div class="cards">{cells}</div>'
 
 
 def _folded(title: str, body: str, *, is_open: bool = False) -> str:

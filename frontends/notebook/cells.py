@@ -34,7 +34,7 @@ class Cell:
         flags = shell.compile.flags | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
         tree = compile(source, self._filename, "exec", flags | ast.PyCF_ONLY_AST, dont_inherit=True)
         self._source = source.encode()
-        is_quiet = DisplayHook.semicolon_at_end_of_expression(source)
+        is_quiet = DisplayHook.semicolon_at_end_of_expression(source)  # type: ignore[no-untyped-call]
         if not is_quiet and shell.ast_node_interactivity != "none":
             self._source = _keeping_last_value(self._source, tree.body)
         self._code = compile(self._source, self._filename, "exec", flags, dont_inherit=True)

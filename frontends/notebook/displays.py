@@ -17,7 +17,7 @@ from tensorstep.core.trace.columns import Columns
 from tensorstep.core.trace.trace import Trace, TraceTensor
 from tensorstep.core.verdict import HarmError, Verdict
 from tensorstep.core.wording import format_type
-from tensorstep.frontends.html.portraits import command_on, picture_of
+from tensorstep.frontends.html.portraits import command_on, picture_of, without_headline
 from tensorstep.frontends.notebook.screens import Screen
 
 _SHOWN = (Trace, Tensor, Verdict, HarmError, Run, Displayable)
@@ -77,6 +77,8 @@ class Displays:
 
 def _overview(session: Session) -> Document:
     why, summary = (session.execute(line).document for line in ("why", "summary"))
+    outcome = session.trace.outcome
+    summary = without_headline(summary, outcome.verdict if outcome else None)
     return Document([*why.blocks, _GAP, *summary.blocks], alarm=why.alarm)
 
 

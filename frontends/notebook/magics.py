@@ -57,12 +57,11 @@ class Magics:
         except SyntaxError as mistake:
             raise mistake.with_traceback(None) from None
         self.displays.turn_to(run)
-        if error is not None and error is not run.signal:
-            as_from_the_cell(self._shell, error)
         conclude(run)
-        if error is not None:
-            raise stop_of(error) if error is run.signal else error
-        return cell.result
+        if error is None:
+            return cell.result
+        is_ours = error is run.signal
+        raise stop_of(error) if is_ours else as_from_the_cell(self._shell, error)
 
     @no_var_expand
     def command(self, line: str) -> None:

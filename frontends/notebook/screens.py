@@ -1,10 +1,12 @@
 """Documents and figures as a cell's output."""
 
 import sys
+from base64 import b64encode
 from collections.abc import Hashable
 from itertools import islice
+from uuid import uuid4
 
-from IPython.display import DisplayHandle, Image, display
+from IPython.display import display
 
 from tensorstep.core.document import Document, Span, printable
 from tensorstep.core.registry import notice
@@ -41,7 +43,7 @@ class Screen:
 def show(document: Document) -> None:
     if document.blocks:
         sys.stdout.flush()  # what the program printed comes first
-        display(Screen(document))
+        display(Screen(document))  # type: ignore[no-untyped-call]
 
 
 def show_response(response: Response) -> str | None:
@@ -59,14 +61,13 @@ class Gallery:
     """Within one run of a cell, each key has one output. The next run starts afresh."""
 
     def __init__(self) -> None:
-        self._outputs: dict[Hashable, DisplayHandle] = {}
+        self._outputs: dict[Hashable, str] = {}
 
     def show(self, key: Hashable, image: bytes) -> None:
-        picture = Image(image, format="png")
-        if key in self._outputs:
-            self._outputs[key].update(picture)
-        else:
-            self._outputs[key] = display(picture, display_id=True)
+        picture = {"image/png": b64encode(image).decode(), "text/plain": printable(f"Figure {key}")}
+        is_shown = key in self._outputs
+        output = self._outputs.setdefault(key, uuid4().hex)
+        display(picture, raw=True, display_id=output, update=is_shown)  # type: ignore[no-untyped-call]
 
     def clear(self, *_: object) -> None:
         self._outputs.clear()
