@@ -10,7 +10,7 @@ import numpy as np
 from tensorstep.core.dtypes import holds_floats, holds_numbers
 from tensorstep.core.errors import NotRecordedError
 from tensorstep.core.model import Array, Stats, Tensor
-from tensorstep.core.trace.trace import Trace
+from tensorstep.core.trace.trace import Trace, TraceTensor
 
 SITE_FACTS: dict[str, Callable[[Tensor], object]] = {
     "name": lambda tensor: tensor.name,
@@ -24,9 +24,9 @@ SITE_FACTS: dict[str, Callable[[Tensor], object]] = {
 FORM_FACTS: dict[str, Callable[[Tensor], object]] = {
     "dtype": lambda tensor: tensor.dtype,
     "device": lambda tensor: tensor.device,
-    "shape": lambda tensor: _shape(tensor),
-    "ndim": lambda tensor: np.int64(len(_shape(tensor))),
-    "size": lambda tensor: np.float64(math.prod(_shape(tensor))),
+    "shape": lambda tensor: _known(tensor.shape, tensor),
+    "ndim": lambda tensor: np.int64(len(_known(tensor.shape, tensor))),
+    "size": lambda tensor: np.float64(_known(_size(tensor), tensor)),
 }
 _OTHER_FACTS: dict[str, Callable[[Tensor], object]] = {
     "step": lambda tensor: tensor.step,
@@ -77,7 +77,7 @@ class TensorFacts(dict[str, Any]):
         if (known := getattr(self._stats, name)) is not None:
             return float(known)
         non_finite = sum(count or 0 for count in self._stats[:3])
-        if tensor.shape is not None and non_finite == math.prod(tensor.shape):
+        if non_finite == _size(tensor):
             return _of_no_numbers(name)
         if self._stats == Stats():
             tensor.value()  # its error tells best what the trace lacks
@@ -97,7 +97,7 @@ class ColumnFacts(dict[str, Array]):
         elif name in Stats._fields:
             self[name] = self._statistic(name)
         elif name in ("size", "ndim"):
-            self[name] = self._of_shapes(math.prod if name == "size" else len)
+            self[name] = self._of_forms(name)
             self.unknown |= np.isnan(self[name])
         elif name in NUMERIC_FACTS:
             self[name] = self._trace.columns[name].astype(np.float64)
@@ -105,9 +105,8 @@ class ColumnFacts(dict[str, Array]):
             raise KeyError(name)
         return self[name]
 
-    def _of_shapes(self, measure: Callable[[Any], int]) -> Array:
-        shapes = (form.shape for form in self._trace.forms)
-        table = [math.nan if shape is None else measure(shape) for shape in shapes]
+    def _of_forms(self, name: str) -> Array:
+        table = [getattr(form, name) for form in self._trace.forms]  # None becomes NaN
         return np.take(np.array(table, np.float64), self._trace.columns["form"])
 
     def _statistic(self, name: str) -> Array:
@@ -117,7 +116,7 @@ class ColumnFacts(dict[str, Array]):
         if missing.any():
             non_finite = sum(np.maximum(columns[count], 0) for count in _NON_FINITE)
             evident = trace.rows_formed(lambda form: not holds_numbers(form.dtype))
-            evident |= non_finite == self._of_shapes(math.prod)
+            evident |= non_finite == self._of_forms("size")
             if name in _NON_FINITE:
                 evident |= columns["kinds"] == 0
                 evident |= trace.rows_formed(lambda form: not holds_floats(form.dtype))
@@ -130,7 +129,11 @@ def _of_no_numbers(name: str) -> float:
     return 0 if name in (*_NON_FINITE, "zero") else math.nan
 
 
-def _shape(tensor: Tensor) -> tuple[int, ...]:
-    if tensor.shape is None:
+def _size(tensor: Tensor) -> int | None:
+    return tensor.size if isinstance(tensor, TraceTensor) else math.prod(tensor.shape or ())
+
+
+def _known(fact: Any, tensor: Tensor) -> Any:
+    if fact is None:
         raise NotRecordedError(f"the shape of {tensor.name} was not recorded")
-    return tensor.shape
+    return fact

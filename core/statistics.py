@@ -6,9 +6,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from tensorstep.core.dtypes import is_inexact
+from tensorstep.core.mapped import release
 from tensorstep.core.model import NAN, NEG_INF, POS_INF, Array, Stats
 
 _CHUNK = 1 << 16  # elements; several passes over a chunk stay in the cache
+_HELD = _CHUNK << 5  # elements of a mapped file that stay in memory during a pass
 _ONES = np.ones(_CHUNK, np.float32)
 _BLAS = (np.dtype(np.float32), np.dtype(np.float64))
 _NOTHING = Stats(0, 0, 0, 0)
@@ -18,7 +20,11 @@ def kinds_in(array: Array) -> int:
     """Which of NAN, POS_INF and NEG_INF the array holds."""
     if array.dtype in _BLAS:
         # A finite sum of squares proves every element finite, in one pass.
-        if array.flags.c_contiguous and math.isfinite(np.vdot(array, array)):
+        if (
+            array.flags.c_contiguous
+            and array.flags.aligned
+            and math.isfinite(np.vdot(array, array))
+        ):
             return 0
     elif not is_inexact(array.dtype):
         return 0
@@ -63,11 +69,15 @@ def chunks_of(array: Array) -> Iterator[Array]:
     if array.flags.c_contiguous or array.size <= _CHUNK:
         flat = array.reshape(-1)
         for start in range(0, flat.size, _CHUNK):
-            yield flat[start : start + _CHUNK]
+            chunk = flat[start : start + _CHUNK]
+            yield chunk if chunk.flags.aligned else chunk.copy()  # or each pass would copy it
+            if start % _HELD == _HELD - _CHUNK:
+                release(flat)
         return
     rows = max(1, _CHUNK * len(array) // array.size)
     for start in range(0, len(array), rows):
         yield from chunks_of(array[start] if rows == 1 else array[start : start + rows])
+        release(array)
 
 
 def widened(array: Array) -> Array:
@@ -95,7 +105,7 @@ def _summarise(chunk: Array) -> tuple[int, Stats]:
     if not math.isfinite(low) or not math.isfinite(high):
         nan = int(np.count_nonzero(np.isnan(chunk))) if low != low else 0
         neg_inf = int(np.count_nonzero(chunk == -np.inf))
-        total, chunk = chunk.size, chunk[np.isfinite(chunk)]
+        total, chunk = chunk.size, chunk.compress(np.isfinite(chunk))
         pos_inf = total - chunk.size - nan - neg_inf
         if not chunk.size:
             return 0, Stats(nan, neg_inf, pos_inf, 0)

@@ -17,6 +17,15 @@ class Form(NamedTuple):
     shape: tuple[int, ...] | None
     device: str = ""
     debug_op: str = ""
+    elements: int | None = None  # how many, where a dump tells that but not the shape
+
+    @property
+    def size(self) -> int | None:
+        return self.elements if self.shape is None else math.prod(self.shape)
+
+    @property
+    def ndim(self) -> int | None:
+        return None if self.shape is None else len(self.shape)
 
 
 # Each column's dtype, and what it holds where nothing is known.
@@ -44,6 +53,7 @@ COLUMNS: dict[str, tuple[str, Any]] = {
 # Columns that some formats add, and a .tstep file does not store. A loader need not know them.
 OPTIONAL_COLUMNS: dict[str, tuple[str, Any]] = {
     "dump_size": ("<i8", -1),  # bytes on disk; where it is negative, the value's own count
+    "negative": ("<i8", -1),  # finite elements below 0, where a summary counted them
 }
 
 

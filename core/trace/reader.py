@@ -1,7 +1,6 @@
 """Reads a .tstep file: whatever of it is intact."""
 
 import math
-import mmap
 from bisect import bisect_right
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,6 +12,7 @@ from xxhash import xxh3_64_intdigest
 
 from tensorstep.core.dtypes import dtype_named
 from tensorstep.core.errors import TensorstepError
+from tensorstep.core.mapped import MappedFile, release
 from tensorstep.core.model import Array, Frame, Phase, Role, Site
 from tensorstep.core.trace import trace_pb2
 from tensorstep.core.trace.columns import COLUMNS, Columns, Form
@@ -28,6 +28,8 @@ from tensorstep.core.trace.framing import (
 from tensorstep.core.trace.trace import Trace
 from tensorstep.core.verdict import Outcome
 
+_HELD_BLOCKS = 16  # that stay in memory while a value is verified
+
 
 def read_tstep(path: Path) -> Trace | None:
     """The trace in a .tstep file; None if the path is something else."""
@@ -42,7 +44,7 @@ def read_tstep(path: Path) -> Trace | None:
                 f"{path} has trace format version {version}, and this tensorstep reads up to "
                 f"version {VERSION}; upgrade tensorstep"
             )
-        data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        data = MappedFile(file.fileno())
     try:
         return _TraceFile(path, memoryview(data)).trace
     except (DecodeError, IndexError, ValueError) as error:
@@ -176,6 +178,8 @@ class _TraceFile:
             if blob.checksums[block : block + 1] != [xxh3_64_intdigest(content)]:
                 raise TensorstepError(f"the value is damaged in {self._path}, near byte {start}")
             self._verified.add(start)
+            if not len(self._verified) % _HELD_BLOCKS:
+                release(self._data)
 
 
 def _address(array: Array) -> int:

@@ -45,13 +45,19 @@ class Trace:
     registry: Registry | None = None  # where filters are looked up
     aliases: dict[str, str] = field(default_factory=dict)  # other spellings of nodes' names
     fetches: dict[str, list[int]] = field(default_factory=dict)  # names, and their steps
+    named_by_device: bool = False  # whether a full name starts with its site's device
 
     @cached_property
     def tensors(self) -> Tensors:
         """The recorded tensors in time order, lazily."""
         return Tensors(self, np.flatnonzero(self.columns["listed"]))
 
+    def __iter__(self) -> Iterator[TraceTensor]:
+        return iter(self.tensors)
+
     def __getitem__(self, name: str) -> TraceTensor:
+        if not isinstance(name, str):
+            raise TypeError("a trace takes a tensor's name; trace.tensors takes a position")
         executions = self.executions(name)
         if len(executions) > 1 and not self.stopped:
             raise UnknownTensorError(
@@ -80,8 +86,8 @@ class Trace:
         rows = rows[self.columns["execution"][rows] == place.execution]
         return TraceTensor(self, int(rows[-1])) if len(rows) else None
 
-    def find(self, filter: str | Filter) -> Tensors:
-        """The tensors that pass a filter, in time order.
+    def find(self, filter: str | Filter | Callable[[Tensor], object]) -> Tensors:
+        """The tensors that pass a filter or a function, in time order.
 
         If some cannot tell, it warns, or raises where the answer would be empty.
         `tensors.split` gives both kinds, and does neither.
@@ -89,6 +95,8 @@ class Trace:
         if isinstance(filter, str):
             self.registry = self.registry or Registry()
             filter = filter_named(self.registry, filter)
+        elif not isinstance(filter, Filter):
+            filter = Filter(getattr(filter, "__name__", "the function"), filter)
         passed, undecided = self.tensors.split(filter)
         if len(undecided):
             message = undecided.excuse(filter, len(self.tensors))

@@ -175,7 +175,7 @@ def _findings(trace: Trace) -> list[str]:
 
 
 def _warnings(trace: Trace) -> list[str]:
-    return [*trace.warnings, *(trace.outcome.gaps if trace.outcome else ())]
+    return list(dict.fromkeys([*trace.warnings, *(trace.outcome.gaps if trace.outcome else ())]))
 
 
 def _summary_arguments(parser: ArgumentParser) -> None:

@@ -1,6 +1,5 @@
 """`print_tensor` and `print_feed`."""
 
-import math
 from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass, field, replace
@@ -21,9 +20,20 @@ from tensorstep.core.elements import (
 from tensorstep.core.errors import NotRecordedError, TensorstepError, describe, unknown
 from tensorstep.core.extensions import Command, Result, View
 from tensorstep.core.manual import tensor_names
-from tensorstep.core.model import INF, NAN, UNCHECKED, Array, Frame, Phase, Role, Site, Stats
+from tensorstep.core.model import (
+    INF,
+    NAN,
+    NON_FINITE,
+    UNCHECKED,
+    Array,
+    Frame,
+    Phase,
+    Role,
+    Site,
+    Stats,
+)
 from tensorstep.core.session import Session
-from tensorstep.core.spans import line_span, node_span, stats_line
+from tensorstep.core.spans import kinds_text, line_span, node_span, stats_line
 from tensorstep.core.statistics import elements_of, statistics
 from tensorstep.core.trace.trace import Tensors, Trace, TraceTensor
 from tensorstep.core.wording import counted, format_figure, format_index, format_type
@@ -134,15 +144,17 @@ def _printed(tensor: TraceTensor, executions: int, slices: str, args: Namespace)
     stats = statistics(array) if slices and array is not None else tensor.stats
     summary = None
     if args.numeric_summary and stats != Stats():
-        shape = tensor.shape if array is None else array.shape
-        summary = numeric_summary(stats, None if shape is None else math.prod(shape), array)
+        summary = numeric_summary(stats, tensor, array)
     name, site = tensor.trace.names.full_name(tensor.row), tensor.site
     when = (tensor.step, tensor.execution, executions, site.frame)
     printed = TensorPrint(
         name, site.op, *when, tensor.dtype, tensor.shape, slices, stats, summary, node=site.name
     )
     if array is None:
-        return replace(printed, missing=tensor.trace.why_no_value(tensor.row))
+        missing, kinds = tensor.trace.why_no_value(tensor.row), tensor.kinds
+        if kinds & NON_FINITE and stats.nan is None:
+            missing += f". It holds {kinds_text(kinds)}."
+        return replace(printed, missing=missing)
     return replace(
         printed,
         value=as_data(array, whole=args.all),

@@ -6,8 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from tensorstep.core.elements import is_numeric
+from tensorstep.core.mapped import release
 from tensorstep.core.model import Array, Stats
 from tensorstep.core.statistics import chunks_of, widened
+from tensorstep.core.trace.trace import TraceTensor
 from tensorstep.core.wording import format_index
 
 _PIECE = 1 << 19  # elements
@@ -63,6 +65,7 @@ def locate(what: str, array: Array, test: Callable[[Array], Array]) -> Whereabou
     starts, ends = np.array(array.shape, int), np.zeros(array.ndim, int)
     for origin, piece in _pieces(array, np.zeros(array.ndim, int), 0):
         mask = test(piece)
+        release(piece)
         if not (found := int(np.count_nonzero(mask))):
             continue
         count += found
@@ -79,12 +82,16 @@ def locate(what: str, array: Array, test: Callable[[Array], Array]) -> Whereabou
     return Whereabouts(what, count, first, bounds)
 
 
-def numeric_summary(stats: Stats, size: int | None, array: Array | None) -> NumericSummary:
-    negative = positive = None
-    if array is not None and is_numeric(array.dtype) and array.dtype.kind != "c":
+def numeric_summary(stats: Stats, tensor: TraceTensor, array: Array | None) -> NumericSummary:
+    """`array` is the tensor's value or a slice of it, and `stats` are of the same elements."""
+    size, negative, positive = tensor.size if array is None else array.size, None, None
+    if array is None and (counted := int(tensor.trace.columns["negative"][tensor.row])) >= 0:
+        negative = counted
+    elif array is not None and is_numeric(array.dtype) and array.dtype.kind != "c":
         below = sum(int(np.count_nonzero(widened(chunk) < 0)) for chunk in chunks_of(array))
         negative = below - (stats.neg_inf or 0)
-        positive = array.size - negative - sum(count or 0 for count in stats[:4])
+    if negative is not None and size is not None:
+        positive = size - negative - sum(count or 0 for count in stats[:4])
     counts = (stats.nan, stats.neg_inf, negative, stats.zero, positive, stats.pos_inf, size)
     return NumericSummary(*counts, stats.min, stats.max, stats.mean, stats.std)
 

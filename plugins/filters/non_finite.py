@@ -37,10 +37,11 @@ def _screen(wanted: int, trace: Trace) -> tuple[Array, Array]:
     passed = _is_certain(wanted, kinds)
     undecided = ~passed & (kinds & UNCHECKED != 0)
     if undecided.any():
+        undecided &= trace.rows_formed(lambda form: holds_floats(form.dtype))
+    if (undecided & trace.columns["listed"]).any():  # only then are counts worth loading
         counts = np.array([trace.columns[name] for kind, name in _COUNTS.items() if kind & wanted])
         passed |= (counts > 0).any(axis=0)
         undecided &= ~passed & (counts < 0).any(axis=0)
-        undecided &= trace.rows_formed(lambda form: holds_floats(form.dtype))
     return passed, undecided
 
 

@@ -23,7 +23,7 @@ _FUNCTION = re.compile(r"__(?:inference|forward|backward)_(.*)_\d+", re.DOTALL)
 _HANDLES = re.compile(r"VarHandleOp|Dataset|Anonymous|^Iterator(V2)?$|HashTable|SummaryWriter")
 _COMPLEX = re.compile(r"^Complex$|FFT")
 _NOT_FLOATING = Reading(kinds=0, absent="this mode leaves out its dtype")
-_HANDLE = Reading("resource", None, 0, absent="a resource is opaque")
+_HANDLE = Reading("resource", None, 0, absent="a resource is opaque", elements=1)
 _NOTHING = Reading(absent="the mode NO_TENSOR keeps no values")
 _LONGEST_VECTOR = 256  # bytes
 _MOST_KNOWN = 1 << 15

@@ -146,12 +146,12 @@ def numbered(rows: Iterable[Row]) -> list[Row]:
 def inputs_first(rows: Sequence[Row], first: int = 0) -> list[Row]:
     """The rows with each input moved, or added, ahead of its first reader; numbered anew."""
     placed: dict[Row, None] = {}
-    is_placed = placed.__contains__
     for row in rows:
-        if all(map(is_placed, row.inputs)):
-            placed[row] = None
-        else:
-            _place_after_inputs(row, placed)
+        for source in row.inputs:
+            if source not in placed:
+                _place_after_inputs(row, placed)
+                break
+        placed[row] = None
     for position, row in enumerate(placed, first):
         row.position = position
     return list(placed)

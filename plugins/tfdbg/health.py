@@ -11,6 +11,7 @@ from google.protobuf.message import DecodeError
 from tensorstep.core.model import NAN, NON_FINITE, UNCHECKED, Stats
 from tensorstep.plugins.tfdbg.tensors import (
     UNINITIALISED,
+    UNKNOWN,
     Reading,
     can_be_non_finite,
     dtype_name,
@@ -54,7 +55,7 @@ def read_summary(debug_op: str, vector: Sequence[float]) -> Reading:
             stats = Stats(nan=_counts([nan])[0])
             return Reading(kinds=UNCHECKED | NAN * bool(nan), stats=stats, absent=_SUMMARISED)
         case "DebugNumericSummary", _ if len(vector) >= 14:
-            initialised, _, nan, neg_inf, _, zero, _, pos_inf = _counts(vector[:8])
+            initialised, _, nan, neg_inf, negative, zero, _, pos_inf = _counts(vector[:8])
             code, _, *dims = _counts(vector[12:])
             if not initialised:
                 return Reading(dtype_name(code), tuple(dims), 0, absent=UNINITIALISED)
@@ -62,14 +63,14 @@ def read_summary(debug_op: str, vector: Sequence[float]) -> Reading:
             low, high, mean, variance = vector[8:12]
             if low <= high:  # with no finite element, they are +inf and -inf
                 stats = stats._replace(min=low, max=high, mean=mean, std=math.sqrt(abs(variance)))
-            return Reading(dtype_name(code), tuple(dims), stats.kinds, stats, _SUMMARISED)
+            return _counted(stats, dtype_name(code), tuple(dims), negative=negative)
     return Reading(absent=f"the dump holds only what {debug_op} made of it")
 
 
 def read_health(mode: int, vector: Sequence[float]) -> Reading:
     """What a vector of Debugger V2 tells."""
     if mode == Mode.FULL_HEALTH and len(vector) == 11:
-        return _read_counts(mode, *vector[2:8], vector[9])  # not the ids, nor the signs
+        return _read_counts(mode, *vector[2:10])  # not the ids; the positive ones are the rest
     return _read_counts(mode, *vector[1:])
 
 
@@ -80,18 +81,29 @@ def _read_counts(mode: int, *numbers: float) -> Reading:
             return Reading(kinds=0, stats=Stats(0, 0, 0), absent=_SUMMARISED)
         case Mode.CURT_HEALTH, [_]:  # at least one of the kinds, but not which
             return Reading(kinds=NON_FINITE | UNCHECKED, absent=_SUMMARISED)
-        case Mode.CONCISE_HEALTH, [_, neg_inf, pos_inf, nan]:
-            stats = Stats(nan, neg_inf, pos_inf)
-            return Reading(kinds=stats.kinds, stats=stats, absent=_SUMMARISED)
-        case Mode.FULL_HEALTH, [code, rank, size, neg_inf, pos_inf, nan, zero]:
+        case Mode.CONCISE_HEALTH, [size, neg_inf, pos_inf, nan]:
+            return _counted(Stats(nan, neg_inf, pos_inf), size=size)
+        case Mode.FULL_HEALTH, [code, rank, size, neg_inf, pos_inf, nan, negative, zero]:
             stats = Stats(nan, neg_inf, pos_inf, zero)
-            return Reading(dtype_name(code), _shape(rank, size), stats.kinds, stats, _SUMMARISED)
+            return _counted(stats, dtype_name(code), _shape(rank, size), size, negative)
         case Mode.SHAPE, [code, rank, size, *dims] if len(dims) == _SHAPE_DIMS:
             dtype = dtype_name(code)
             kinds = UNCHECKED if size and can_be_non_finite(dtype) else 0
             shape = _shape(rank, size, dims[:rank])
-            return Reading(dtype, shape, kinds, absent="the dump holds only its shape")
+            return Reading(
+                dtype, shape, kinds, absent="the dump holds only its shape", elements=size
+            )
     raise DecodeError(f"its vector does not fit mode {mode}")
+
+
+def _counted(
+    stats: Stats,
+    dtype: str = UNKNOWN,
+    shape: tuple[int, ...] | None = None,
+    size: int | None = None,
+    negative: int = -1,
+) -> Reading:
+    return Reading(dtype, shape, stats.kinds, stats, _SUMMARISED, size, negative)
 
 
 def _counts(numbers: Sequence[float]) -> list[int]:

@@ -44,6 +44,11 @@ class Partitions:
     def producer(self, key: Key) -> tuple[str, Sequence[Key]]:
         return self._producers.get(key[:2], _NO_PRODUCER)
 
+    def returned(self) -> list[str]:
+        """The tensors that were fetched."""
+        producers = self._producers.values()
+        return [f"{key[1]}:{key[2]}" for op, keys in producers if op == "_Retval" for key in keys]
+
     def site(self, device: str, name: str) -> Site:
         """A node that stands in for a feed gets the name of the node that was fed."""
         node = self.node(device, name)

@@ -80,6 +80,9 @@ def collector_paused() -> Iterator[None]:
     try:
         yield
     finally:
+        if not gc.get_freeze_count():  # make them old, or the next collection searches them all
+            gc.freeze()
+            gc.unfreeze()
         if enabled:
             gc.enable()
 
@@ -97,14 +100,23 @@ class DumpTrace(Trace):
         self.rows = rows
         forms: dict[tuple[Any, ...], int] = {}
         self._forms = [
-            forms.setdefault((r.reading.dtype, r.reading.shape, r.device, r.debug_op), len(forms))
-            for r in rows
+            forms.setdefault(
+                ((r := row.reading).dtype, r.shape, row.device, row.debug_op, r.elements),
+                len(forms),
+            )
+            for row in rows
         ]
+        self._measured: dict[int, Stats] = {}
         columns = Columns(len(rows), self._column)
         super().__init__(sites, [Form(*f) for f in forms], columns, self._read, warnings=warnings)
 
     def why_no_value(self, row: int) -> str:
         return f"{self.names.full_name(row)} has no value: {self.rows[row].reading.absent}"
+
+    def measure(self, row: int) -> Stats:
+        if row not in self._measured:
+            self._measured[row] = super().measure(row)
+        return self._measured[row]
 
     def _kinds(self, row: Row) -> int:
         try:
@@ -135,11 +147,13 @@ class DumpTrace(Trace):
             case "execution":
                 return self._executions()
             case "kinds":
-                return list(map(self._kinds, rows))
+                return [self._kinds(row) if row.stored else row.reading.kinds for row in rows]
             case "value":
                 return [-1 if row.reading.absent else 0 for row in rows]
             case "dump_size":
                 return [row.stored.size if row.stored else -1 for row in rows]
+            case "negative":
+                return [row.reading.negative for row in rows]
             case "input_count":
                 return [len(row.inputs) for row in rows]
             case "inputs":

@@ -1,7 +1,6 @@
 """What a TensorProto holds. No size that it declares is trusted before it is checked."""
 
 import math
-import mmap
 import os
 from collections.abc import Sequence
 from functools import lru_cache
@@ -11,6 +10,7 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from tensorstep.core.dtypes import dtype_named
+from tensorstep.core.mapped import MappedFile
 from tensorstep.core.model import UNCHECKED, Array, Stats
 from tensorstep.core.statistics import kinds_in
 from tensorstep.plugins.tfdbg.tfdbg_pb2 import Shape, TensorProto
@@ -75,6 +75,8 @@ class Reading(NamedTuple):
     kinds: int = UNCHECKED
     stats: Stats | None = None
     absent: str = ""
+    elements: int | None = None  # how many, where the shape is unknown
+    negative: int = -1  # how many finite ones are, where a summary tells
 
 
 def dtype_name(code: int) -> str:
@@ -170,6 +172,6 @@ def _from_file(tensor: TensorProto, path: str, mapped: bool) -> Array:
         if start + size > os.fstat(file.fileno()).st_size:
             raise DecodeError("the file ends early")
         if mapped and size >= _MAPPED:
-            data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+            data = MappedFile(file.fileno())
             return np.frombuffer(data, dtype, size // dtype.itemsize, start)
         return np.fromfile(file, np.uint8, size, offset=start).view(dtype)

@@ -8,6 +8,7 @@ from typing import Any
 from google.protobuf.message import DecodeError
 
 from tensorstep.core.graph_ops import FORWARDING_OPS
+from tensorstep.core.progress import counting
 from tensorstep.plugins.tfdbg.edges import Edges, Key, inputs_first, numbered
 from tensorstep.plugins.tfdbg.folder import (
     GraphFile,
@@ -40,12 +41,14 @@ class V1Dump:
         self._sites = LazySites()
         self._site_numbers: dict[tuple[Any, ...], int] = {}
         self._aliases: dict[str, str] = {}
+        self._fetches: dict[str, list[int]] = defaultdict(list)
         self._loaded: tuple[list[GraphFile], Partitions, dict[tuple[str, str], int]] | None = None
         rows: list[Row] = []
         for step, run in enumerate(self.runs):
             rows += inputs_first(self._read_run(step, run), len(rows))
         self.trace = DumpTrace(self._sites, rows, self.warnings)
         self.trace.aliases.update(self._aliases)
+        self.trace.fetches.update(self._fetches)
         self.trace.info.update(_facts(self.runs))
 
     def mismatch(self) -> str | None:
@@ -73,12 +76,14 @@ class V1Dump:
             named = ((device, name) for device, nodes in partitions.nodes.items() for name in nodes)
             self._loaded = run.graphs, partitions, {n: self._site(*n, partitions) for n in named}
         sites = self._loaded[2]
+        for name in _names(run.metadata.output_names) if run.metadata else partitions.returned():
+            self._fetches[name].append(step)
         for device in {file.device for file in run.tensors} - partitions.nodes.keys():
             if all(graph.device != device for graph in run.graphs):
                 self._warn(f"the graph of {device} is missing, so op types and edges are unknown")
         rows = []
         watched: dict[Key, dict[str, list[Row]]] = defaultdict(dict)
-        for file in run.tensors:
+        for file in counting(run.tensors, "files", len(run.tensors)):
             if (site := sites.get((file.device, file.node))) is None:
                 site = sites[file.device, file.node] = self._site(*file[2:4], partitions)
                 if file.device in partitions.nodes:
@@ -164,8 +169,8 @@ def _facts(runs: list[SessionRun]) -> dict[str, str]:
             found = {
                 "run number": str(metadata.session_run_index),
                 "global step": None if metadata.global_step == -1 else str(metadata.global_step),
-                "fetches": _joined(metadata.output_names, metadata.target_nodes),
-                "feeds": _joined(metadata.input_names),
+                "fetches": ", ".join(_names(metadata.output_names) + _names(metadata.target_nodes)),
+                "feeds": ", ".join(_names(metadata.input_names)),
             }
         known = {key: text for key, text in found.items() if text}
         if len(runs) == 1:
@@ -175,5 +180,5 @@ def _facts(runs: list[SessionRun]) -> dict[str, str]:
     return facts
 
 
-def _joined(*lists: object) -> str:
-    return ", ".join(str(name) for names in lists if isinstance(names, list) for name in names)
+def _names(listed: object) -> list[str]:
+    return list(map(str, listed)) if isinstance(listed, list) else []
