@@ -1,5 +1,6 @@
 """Follows the non-finite tensors of a trace to their origins, as a live run would have."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -8,7 +9,7 @@ import numpy as np
 
 from tensorstep.core.capture.record import Op, Record, Value
 from tensorstep.core.errors import TensorstepError
-from tensorstep.core.model import NON_FINITE, UNCHECKED, Array, Role, Stats
+from tensorstep.core.model import NON_FINITE, UNCHECKED, Array, Phase, Role, Site, Stats
 from tensorstep.core.progress import counting
 from tensorstep.core.spans import kinds_text, non_finite_counts
 from tensorstep.core.trace.trace import Trace, TraceTensor
@@ -38,6 +39,25 @@ class _Stored(Value):
         """The trace has the value, so no birth needs a copy of it."""
 
 
+class _Variables:
+    """In a graph, no edge leads from the op that stores a value to those that read it later."""
+
+    def __init__(self, trace: Trace) -> None:
+        self._stored: dict[str, set[str]] = defaultdict(set)  # the tensors put into each variable
+        self._latest: dict[str, int] = {}
+        for site in trace.sites:
+            if site.inputs and stores(site):
+                self._stored[site.inputs[0]].update(site.inputs[1:])
+
+    def sources(self, tensor: Value) -> list[int]:
+        """If it reads a variable, the rows that spoilt that. Ask about each bad tensor in turn."""
+        site, name = tensor.site, tensor.name
+        stored = self._stored.get((*site.inputs, name)[0], ()) if site.role is Role.ENTER else ()
+        rows = sorted(self._latest[source] for source in stored if source in self._latest)
+        self._latest[name] = tensor.record.id
+        return rows
+
+
 class Replay:
     """Of the rows up to `last`, `bad` are those that hold NaN or Inf. `kinds` is for them all."""
 
@@ -53,9 +73,11 @@ class Replay:
         self.bad = np.flatnonzero(kinds & NON_FINITE)
         follower = Follower(self.births, _from_nowhere)
         follower.loss_is_finite = False  # not known, and so never a reason to move the blame
+        variables = _Variables(trace)
         for row in counting(self.bad.tolist(), "tensors", len(self.bad)):
             output = self._value(row)
-            operands = [self._value(int(source)) for source in trace.inputs_of(row)]
+            sources = [*trace.inputs_of(row).tolist(), *variables.sources(output)]
+            operands = list(map(self._value, sources))
             follower.follow(Op(output.site, operands, [output]))  # type: ignore[arg-type]
 
     def flow(self, row: int) -> Flow:
@@ -67,6 +89,8 @@ class Replay:
         headline = f"{subject} holds {kinds_text(tensor.kinds)}."
         seen = self._as_seen_live(flow.origin)
         birth = seen or self._as_recorded(flow.origin)
+        if birth.cause is Cause.LITERAL:  # whether it is masked later is not the question here
+            birth = replace(birth, reason="The program wrote it here on purpose.")
         where = (tensor.step, tensor.site.frame)
         verdict = Verdict(Harm.RESULT, headline, *where, birth, flow.path, flow.length)
         return verdict, [] if seen else list(self._notes(flow.origin))
@@ -74,7 +98,9 @@ class Replay:
     def _as_seen_live(self, origin: Origin) -> Birth | None:
         """The run saw operands and literals that a trace may not hold."""
         outcome, place = self._trace.outcome, origin.birth.place
-        seen = [*outcome.absorbed, outcome.verdict and outcome.verdict.birth] if outcome else []
+        if outcome is None:
+            return None
+        seen = [*outcome.absorbed, outcome.verdict.birth if outcome.verdict else None]
         wanted = (place.tensor, place.execution)
         return next((b for b in seen if b and (b.place.tensor, b.place.execution) == wanted), None)
 
@@ -110,6 +136,11 @@ class Replay:
             record = Record(row, t.site, t.slot, t.step, t.execution, (), form, kinds=kinds)
             self._values[row] = _Stored(record, t)
         return self._values[row]
+
+
+def stores(site: Site) -> bool:
+    """Whether a graph's op writes to the variable that is its first input."""
+    return site.phase is Phase.OPTIMIZER or site.op.startswith(("Assign", "ResourceScatter"))
 
 
 def _with_statistics(operand: Operand, tensor: TraceTensor) -> Operand:

@@ -1,25 +1,29 @@
 """The `why` command: the run's verdict, or the origin of any non-finite tensor in a trace."""
 
 from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from tensorstep.core.capture.record import Op, Record, Value
-from tensorstep.core.errors import NotRecordedError, TensorstepError
+from tensorstep.core.errors import NotRecordedError
 from tensorstep.core.extensions import Command
-from tensorstep.core.model import NON_FINITE, UNCHECKED, Array, Role, name_kinds
+from tensorstep.core.grammar import quote
+from tensorstep.core.graph_ops import SHAPE_OPS
+from tensorstep.core.model import NON_FINITE, UNCHECKED, Array, Phase, Role, Site
 from tensorstep.core.session import Session
 from tensorstep.core.trace.trace import Trace, TraceTensor
-from tensorstep.core.verdict import Birth, Cause, Failure, Harm, Outcome, Verdict
-from tensorstep.plugins.blame.births import Births
-from tensorstep.plugins.blame.follower import Follower
-from tensorstep.plugins.blame.lineage import Flow, Origin, worst
+from tensorstep.core.verdict import Birth, Failure, Outcome, Verdict
+from tensorstep.core.wording import counted
+from tensorstep.plugins.blame.lineage import Origin
+from tensorstep.plugins.blame.replay import Replay, stores
+
+_MOST_NAMED = 3
 
 
 @dataclass(frozen=True)
 class Explanation:
-    """With no verdict, `summary` says what was looked at."""
+    """`summary` says what was looked at, and what the verdict leaves open."""
 
     verdict: Verdict | None
     failure: Failure | None = None
@@ -29,14 +33,14 @@ class Explanation:
 
 def _arguments(parser: ArgumentParser) -> None:
     parser.add_argument("tensor", nargs="?", help="explain this tensor in place of the harm")
-    parser.add_argument("-n", "--number", type=int, help="which execution of the tensor")
+    parser.add_argument("-n", "--number", type=int, help="which execution; -1 is the last")
     parser.add_argument("-a", "--all", action="store_true", help="also list the harmless births")
 
 
 def _why(session: Session, args: Namespace) -> Explanation:
     trace = session.trace
     if args.tensor:
-        return _explain_tensor(trace, _chosen(trace, args.tensor, args.number))
+        return _explain_tensor(_chosen(trace, args.tensor, args.number))
     if outcome := trace.outcome:
         absorbed = tuple(outcome.absorbed) if args.all else None
         summary = None if outcome.verdict else outcome
@@ -45,114 +49,129 @@ def _why(session: Session, args: Namespace) -> Explanation:
 
 
 def _chosen(trace: Trace, name: str, number: int | None) -> TraceTensor:
+    """Without a number: the execution at the harm, or else the first that is not finite."""
     executions = trace.executions(name)
-    if number is None:
-        bad = (tensor for tensor in executions if tensor.kinds & NON_FINITE)
-        return executions[-1] if trace.stopped else next(bad, executions[-1])
-    for tensor in executions:
-        if tensor.execution == number:
-            return tensor
-    raise TensorstepError(f"the trace holds no execution {number} of {name}")
+    if number is not None:
+        return executions.execution(number)
+    if trace.stopped:
+        return executions.latest()
+    return next((tensor for tensor in executions if tensor.kinds & NON_FINITE), executions[-1])
 
 
-def _explain_tensor(trace: Trace, tensor: TraceTensor) -> Explanation:
+def _explain_tensor(tensor: TraceTensor) -> Explanation:
     label = f"{tensor.name} (execution {tensor.execution})"
+    if tensor.kinds & NON_FINITE:
+        verdict, notes = Replay(tensor.trace, tensor.row).verdict(tensor.row, label)
+        return Explanation(verdict, summary="\n".join(notes) or None)
     if tensor.kinds & UNCHECKED:
         raise NotRecordedError(f"the trace does not tell whether {label} is finite")
-    if not tensor.kinds:
-        return Explanation(None, summary=f"{label} holds no NaN or Inf.")
-    replay = _Replay(trace, tensor.row)
-    return Explanation(replay.verdict(tensor.row, f"{label} holds"))
+    return Explanation(None, summary=f"{label} holds no NaN or Inf.")
 
 
 def _explain_dump(trace: Trace, list_all: bool) -> Explanation:
-    """A dump does not say where values took effect, so its outputs are judged."""
-    replay = _Replay(trace, trace.columns.count - 1)
-    flows = {row: replay.flow(row) for row in replay.outputs()}
-    harmed = [row for row, flow in flows.items() if flow.accidental and not flow.improbable]
-    harmed = harmed or [row for row, flow in flows.items() if flow.accidental]
-    row = min(reversed(harmed), key=lambda row: flows[row].origin.rank, default=None)
-    absorbed = replay.births.absorbed(None if row is None else flows[row].origin)
-    listed = tuple(absorbed) if list_all else None
-    if row is not None:
-        name = TraceTensor(trace, row).name
-        return Explanation(replay.verdict(row, f"The output {name} holds"), absorbed=listed)
-    unknown = replay.unchecked
-    if unknown == trace.columns.count:
-        raise NotRecordedError("this dump does not tell which of its tensors are finite")
-    gaps = [f"{unknown} tensors were dumped without their health"] if unknown else []
-    summary = Outcome(trace.columns.count - unknown, absorbed=absorbed, gaps=gaps + trace.warnings)
-    return Explanation(None, summary=summary, absorbed=listed)
+    """A dump does not say where values took effect, so what was fetched or final is judged."""
+    replay = Replay(trace, trace.columns.count - 1)
+    fetched, missing = _fetched(trace)
+    outputs = replay.bad[(fetched | _final(trace))[replay.bad]].tolist()
+
+    def suspicion(row: int) -> tuple[int, ...]:
+        flow = replay.flow(row)
+        innocence, born = flow.origin.rank
+        meant = (not flow.accidental, flow.improbable, innocence)
+        tensor = TraceTensor(trace, row)
+        telling = (tensor.step, tensor.site.phase is Phase.BACKWARD, -row)
+        return (*meant, flow.origin.record.step, not fetched[row], born, *telling)
+
+    firsts: dict[Origin, int] = {}
+    for row in sorted(outputs, key=suspicion):
+        firsts.setdefault(replay.flow(row).origin, row)
+    if firsts:
+        row = next(iter(firsts.values()))
+        subject = f"The {'fetched' if fetched[row] else 'output'} {TraceTensor(trace, row).name}"
+        verdict, notes = replay.verdict(row, subject)
+        notes += _other_outputs(trace, list(firsts.values()))
+    else:
+        verdict, notes = None, [*_nothing_final(trace, replay), *_unseen(trace, replay, missing)]
+    guilty = {origin.birth.place.tensor for origin in firsts}
+    births = (birth for birth in replay.births.absorbed(None) if birth.place.tensor not in guilty)
+    return Explanation(verdict, None, "\n".join(notes) or None, tuple(births) if list_all else None)
 
 
-class _Stored(Value):
-    __slots__ = ("tensor",)
-
-    def __init__(self, record: Record, tensor: TraceTensor) -> None:
-        super().__init__(record)
-        self.tensor = tensor
-
-    def array(self) -> Array | None:
-        try:
-            return self.tensor.value()
-        except TensorstepError:
-            return None
+def _fetched(trace: Trace) -> tuple[Array, list[str]]:
+    """True for each row that a run gave back; and the fetches that have no row."""
+    fetched, missing = np.zeros(trace.columns.count, bool), []
+    for name, steps in trace.fetches.items():
+        rows = trace.names.rows(name)
+        rows = rows[trace.columns["listed"][rows] & np.isin(trace.columns["step"][rows], steps)]
+        fetched[rows] = True
+        missing += [name] * (not len(rows))
+    return fetched, missing
 
 
-class _Replay:
-    """Feeds a trace's non-finite tensors, up to some row, to the follower of live runs."""
+def _final(trace: Trace) -> Array:
+    """True for each row that no dumped op went on with, or that was stored in a variable."""
+    columns = trace.columns
+    goes_on = trace.rows_where(
+        lambda site: site.role not in (Role.CHECK, Role.DECIDE) and site.op not in SHAPE_OPS
+    )
+    final = np.ones(columns.count, bool)
+    final[columns["inputs"][np.repeat(goes_on, columns["input_count"])]] = False
+    for name in {name for site in trace.sites if stores(site) for name in site.inputs}:
+        final[trace.names.rows(name)] = True
+    return final
 
-    def __init__(self, trace: Trace, last: int) -> None:
-        self.births = Births()
-        self._trace = trace
-        self._values: dict[int, _Stored] = {}
-        kinds = trace.columns["kinds"][: last + 1].copy()
-        for row in np.flatnonzero(kinds & UNCHECKED).tolist():
-            kinds[row] = TraceTensor(trace, row).kinds
-        self.unchecked = int(np.count_nonzero(kinds & UNCHECKED))
-        self._bad: list[int] = np.flatnonzero(kinds & NON_FINITE).tolist()
-        follower = Follower(self.births, _from_nowhere)
-        for row in self._bad:
-            output = self._value(row)
-            operands = [self._value(int(source)) for source in trace.inputs_of(row)]
-            follower.loss_is_finite = False  # not known, and so never a reason to move the blame
-            follower.follow(Op(output.site, operands, [output]))  # type: ignore[arg-type]
 
-    def outputs(self) -> list[int]:
-        """Non-finite tensors that no op read."""
-        return np.setdiff1d(self._bad, self._trace.columns["inputs"]).tolist()  # type: ignore[no-any-return]
+def _other_outputs(trace: Trace, rows: list[int]) -> list[str]:
+    """The first row has been explained, so its name's later executions are no news."""
+    tensors: dict[str, TraceTensor] = {}
+    for row in rows:
+        tensors.setdefault(trace.names.full_name(row), TraceTensor(trace, row))
+    others = _some([_command(tensor) for tensor in tensors.values()][1:])
+    return [f"Other outputs hold NaN or Inf that was born elsewhere: {others}."] if others else []
 
-    def flow(self, row: int) -> Flow:
-        return worst(self._values[row].record.taint.flows)
 
-    def verdict(self, row: int, subject: str) -> Verdict:
-        flow, tensor = self.flow(row), self._values[row]
-        headline = f"{subject} {name_kinds(tensor.kinds)}."
-        frame, birth = tensor.site.frame, self._as_seen_live(flow.origin)
-        return Verdict(Harm.RESULT, headline, tensor.step, frame, birth, flow.path, flow.length)
-
-    def _as_seen_live(self, origin: Origin) -> Birth:
-        """The run saw operands and literals that a trace may not hold."""
-        outcome, place = self._trace.outcome, origin.birth.place
-        seen = [*outcome.absorbed, outcome.verdict and outcome.verdict.birth] if outcome else []
-        same = (
-            b
-            for b in seen
-            if b and (b.place.tensor, b.place.execution) == (place.tensor, place.execution)
+def _nothing_final(trace: Trace, replay: Replay) -> Iterator[str]:
+    listed = trace.columns["listed"]
+    checked = int(np.count_nonzero(listed & (replay.kinds != UNCHECKED)))
+    if len(replay.bad):
+        yield (
+            f"NaN or Inf is in {len(replay.bad):,} of {counted(checked, 'checked tensor')}, though "
+            "in none that was fetched or final. A dump does not tell whether it did harm."
         )
-        return next(same, origin.birth)
+        yield f"The first: {_command(TraceTensor(trace, int(replay.bad[0])))}."
+    elif (unknown := int(np.count_nonzero(listed)) - checked) > checked:
+        raise NotRecordedError(
+            f"the dump does not tell whether {unknown:,} of its {checked + unknown:,} tensors are "
+            "finite; none is known to hold NaN or Inf"
+        )
+    else:
+        yield f"No NaN or Inf is in the {counted(checked, 'checked tensor')}."
 
-    def _value(self, row: int) -> _Stored:
-        if row not in self._values:
-            t = TraceTensor(self._trace, row)
-            form = (t.dtype, t.shape or (), t.device)
-            record = Record(row, t.site, t.slot, t.step, t.execution, (), form, kinds=t.kinds)
-            self._values[row] = _Stored(record, t)
-        return self._values[row]
+
+def _unseen(trace: Trace, replay: Replay, missing_fetches: list[str]) -> Iterator[str]:
+    listed = trace.columns["listed"]
+    if unknown := int(np.count_nonzero(listed & (replay.kinds == UNCHECKED))):
+        yield f"The health of {counted(unknown, 'more tensor')} is unknown."
+    if missing_fetches:
+        yield f"Fetched but not dumped, and so not checked: {_some(missing_fetches)}."
+    dumped = {trace.sites[site].name for site in set(trace.columns["site"][listed].tolist())}
+    if hidden := [s.name for s in trace.sites if s.name not in dumped and _makes_values(s)]:
+        yield f"Not dumped, and so not checked: {_some(hidden)}."
+    yield from trace.warnings
 
 
-def _from_nowhere(op: Op, kinds: int, value: Value | None) -> Cause:
-    return Cause.LITERAL if op.site.role is Role.MOVE else Cause.DATA
+def _makes_values(site: Site) -> bool:
+    is_plumbing = site.op.startswith(("_", "NoOp")) and site.role is not Role.ENTER
+    return not is_plumbing and not stores(site)
+
+
+def _command(tensor: TraceTensor) -> str:
+    return f"`why {quote(tensor.name)} -n {tensor.execution}`"
+
+
+def _some(names: list[str]) -> str:
+    more = f" and {len(names) - _MOST_NAMED:,} more" if names[_MOST_NAMED:] else ""
+    return ", ".join(names[:_MOST_NAMED]) + more
 
 
 WHY = Command(

@@ -129,6 +129,7 @@ def test_an_operand_that_the_circular_buffer_dropped_is_marked(dumps):
         ("tf222_runs", "", "mul:0"),
         ("flow_functions", "", "while/grow:0"),
         ("v2_full_tensor", "eager/step_1", "Log:0"),
+        ("v2_curt_health", "eager/step_1", "Log:0"),
         ("v2_concise_health", "eager/step_1", "Log:0"),
         ("v2_full_health", "eager/step_1", "Log:0"),
     ],
