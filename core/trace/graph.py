@@ -107,6 +107,7 @@ def node_named(trace: Trace, name: str, execution: int | None, *, outward: bool 
     named = Tensors(trace, trace.names.rows_of(reference))
     if not len(named):
         raise UnknownTensorError(f"{name} is none of the outputs: {', '.join(every.names())}")
+    trace.names.require_one_device(name, named.rows)
     if execution is None:
         # The last version of a parameter feeds nothing yet; the one before it does.
         used = named.rows[recorded.has_readers(named.rows)] if outward else named.rows

@@ -78,7 +78,7 @@ class Names:
         if len(debug_ops) > 1 or len(distinct(self._trace.columns["slot"][rows])) > 1:
             choices = ", ".join(self.full_names(rows)[:8])
             raise UnknownTensorError(f"{text} has several outputs; choose one of {choices}")
-        self._require_one_device(text, rows)
+        self.require_one_device(text, rows)
         return rows
 
     def full_names(self, rows: Array) -> list[str]:
@@ -91,9 +91,8 @@ class Names:
         trace, columns = self._trace, self._trace.columns
         site, slot = trace.sites[columns["site"][row]], columns["slot"][row]
         debug_op = trace.forms[columns["form"][row]].debug_op
-        return (
-            site.tensor_name(slot) if not _kind_of(debug_op) else f"{site.name}:{slot}:{debug_op}"
-        )
+        name = f"{site.name}:{slot}:{debug_op}" if _kind_of(debug_op) else site.tensor_name(slot)
+        return f"{site.device}:{name}" if trace.named_by_device else name
 
     def _unknown(self, text: str) -> str:
         """Nodes are compared, as they may be many and their tensors' names are not at hand."""
@@ -131,7 +130,7 @@ class Names:
         )
         return np.compress(wanted[self._trace.columns["form"][rows]], rows)
 
-    def _require_one_device(self, text: str, rows: Array) -> None:
+    def require_one_device(self, text: str, rows: Array) -> None:
         """A tensor that moves to another device counts on; two of one name each count from 0."""
         firsts = rows[self._trace.columns["execution"][rows] == 0]
         if len(firsts) > 1 and len(devices := sorted(set(self._devices_of(firsts)))) > 1:
