@@ -7,9 +7,9 @@ from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING
 
 from tensorstep.core.errors import TensorstepError, describe
-from tensorstep.core.model import Array, Tensor
 
 if TYPE_CHECKING:
+    from tensorstep.core.model import Array, Tensor
     from tensorstep.core.registry import Registry
     from tensorstep.core.trace.trace import Trace
 

@@ -13,8 +13,9 @@ from types import FrameType
 from typing import TYPE_CHECKING
 
 from tensorstep.core.document import Document, Span, Style, Text
-from tensorstep.core.errors import TensorstepError, describe, unknown
+from tensorstep.core.errors import TensorstepError, unknown
 from tensorstep.core.extensions import Command, Result, View
+from tensorstep.core.faults import explain
 from tensorstep.core.grammar import CommandParser as CommandParser, Redirect, words_of
 from tensorstep.core.manual import QUIT, completions, help_on
 from tensorstep.core.output import output_file, refuse_to_overwrite
@@ -57,7 +58,7 @@ class Response:
         except BrokenPipeError:
             raise
         except Exception as error:
-            self.error = describe(error)
+            self.error = self.session.registry.attribute(error)
             self.session.failed |= not self.session.interactive
 
 
@@ -78,12 +79,17 @@ class Session:
         self.opening: list[str] = []  # commands whose output a prompt starts with
         self.failed = False  # whether a command that nobody typed at a prompt failed
         self.done = False  # set by a command that ends the frontend's turn
+        self.repeats = False  # set by a command that an empty line is to repeat
+        self.view: Callable[[], Trace] | None = None  # gives the trace as far as a cursor
+        self.repeated = ""  # what an empty line stands for
         self._trace = trace
         self._namespace: Namespace | None = None
 
     @property
     def trace(self) -> Trace:
         """In a live run, the run as it is now."""
+        if self.view:
+            return self.view()
         if self.run is not None:
             return self.run.snapshot()
         if self._trace is None:
@@ -123,8 +129,10 @@ class Session:
 
         `prompt` reads one line from a person, and raises EOFError at the end of input.
         """
-        while self.opening and self.interactive:
+        while self.opening and (self.interactive or self.run):
+            repeated = self.repeated
             yield self.opening.pop(0)
+            self.repeated = repeated
         while not self.done:
             try:
                 if self.script is not None:
@@ -134,17 +142,21 @@ class Session:
                 else:
                     line = input()
             except (IndexError, EOFError):
+                yield from self.opening if self.script is None else ()  # no command came at all
                 return
             except UnicodeDecodeError as error:
                 raise TensorstepError(f"the commands are not text: {error}") from None
-            if (line := line.removeprefix("\ufeff").strip()) and not line.startswith("#"):
+            line = line.removeprefix("\ufeff").strip() or self.repeated * self.interactive
+            if line and not line.startswith("#"):
+                self.opening = []
                 yield line
 
     def execute(self, line: str) -> Response:
         """Run one command. It never raises: a failure is a Response with an error."""
-        response = Response(self, line)
+        response, self.repeats = Response(self, line), False
         with response.showing():
             self._dispatch(response)
+        self.repeated = line if self.repeats and response.error is None else ""
         return response
 
     def complete(self, line: str) -> list[str]:
@@ -193,7 +205,7 @@ class Session:
             raise
         except (Exception, SystemExit) as error:
             owner = self.registry.owner(command)
-            raise TensorstepError(f"{command.name} of {owner} failed: {describe(error)}") from error
+            raise TensorstepError(f"{command.name} of {owner} failed: {explain(error)}") from error
 
     def _write(self, result: object, redirect: Redirect) -> None:
         document = self._render(result, fitted=False)
@@ -209,7 +221,7 @@ def _unknown_command(name: str, known: list[str]) -> str:
 
 def _variables(run: Run) -> Mapping[str, object]:
     """Those of the user's innermost frame, or of the main module once the program has ended."""
-    frame: FrameType | None = sys._getframe()
+    frame: FrameType | None = run.paused.frame if run.paused else sys._getframe()
     while frame and frame is not run.sites.outermost:
         if run.sources.is_users(frame.f_code.co_filename):
             return ChainMap(dict(frame.f_locals), frame.f_globals)

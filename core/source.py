@@ -7,6 +7,7 @@ import site
 import sys
 import sysconfig
 import warnings
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from types import CodeType, FrameType, TracebackType
@@ -19,6 +20,8 @@ _OURS = (_HOME + os.sep, os.path.dirname(os.path.realpath(__file__)) + os.sep)
 _PACKAGE_FOLDERS = ("site-packages", "dist-packages")
 _INTERACTIVE = ("<string>", "<stdin>", "<python-input", "<ipython-input", "<doctest")
 _LONGEST_STATEMENT = 12  # lines; of a longer one only the line in question is stored
+
+Rewrite = Callable[[ast.Module, str, str], object]  # gets the tree, the source and the file's name
 
 
 def is_ours(filename: str) -> bool:
@@ -54,6 +57,8 @@ class Sources:
 
     def __init__(self, *, embed: bool = False) -> None:
         self.own_roots: tuple[str, ...] = ()  # installed code that was asked for by name
+        # What an importer such as pytest's does to a file's syntax tree before compiling it.
+        self.rewrite: Rewrite | None = None
         self._embed = embed
         self._directory = Path.cwd()
         self._names: dict[str, str] = {}

@@ -81,7 +81,7 @@ def _prompt() -> str:
         return line
     except KeyboardInterrupt:
         print()
-        return ""
+        return "#"  # an empty line would repeat the last step
     except EOFError:
         print()
         raise

@@ -80,6 +80,7 @@ def _settings(args: Namespace, program: Program, frontend: Callable[[Session], o
         memory_budget=getattr(args, "memory_budget", None) or Settings.memory_budget,
         watch=args.watch,
         exclude=args.exclude,
+        harmless=args.harmless or (),
         keep_going=args.keep_going,
         show=_show,
         frontend=frontend,

@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING
 from tensorstep.core.capture.pausing import Pause
 from tensorstep.core.capture.record import LiveSite, Op
 from tensorstep.core.capture.watch import Watch, is_naming
-from tensorstep.core.errors import describe
+from tensorstep.core.faults import explain
 from tensorstep.core.model import Phase, Role
 from tensorstep.core.statistics import statistics
+from tensorstep.core.verdict import Stop
 
 if TYPE_CHECKING:
     from tensorstep.core.capture.run import Run
@@ -91,10 +92,12 @@ class Delivery:
         busy, run.busy = run.busy, True
         try:
             return callback(*arguments)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
+            if isinstance(error, Stop):
+                raise
             if watch in self.watches:
                 owner = run.registry.owner(watch)
-                run.alert(f"{watch.name} of {owner} failed and is off from here: {describe(error)}")
+                run.alert(f"{watch.name} of {owner} failed and is off from here: {explain(error)}")
                 run.remove(watch)
             return None
         finally:

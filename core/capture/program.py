@@ -14,6 +14,7 @@ from typing import Any
 
 from tensorstep.core.capture.run import Run
 from tensorstep.core.errors import TensorstepError
+from tensorstep.core.shadowing import shield
 
 
 @dataclass
@@ -95,3 +96,4 @@ class Program:
 def _put_first_on_path(folder: str) -> None:
     if not sys.flags.safe_path:
         sys.path[0] = folder
+        shield(folder)

@@ -25,6 +25,7 @@ from tensorstep.core.capture.window import BATCH, Window
 from tensorstep.core.document import Document
 from tensorstep.core.errors import FINDING, TensorstepError, describe
 from tensorstep.core.extensions import Backend
+from tensorstep.core.faults import explain
 from tensorstep.core.model import Array
 from tensorstep.core.registry import Registry, notice
 from tensorstep.core.session import Session
@@ -124,6 +125,8 @@ class Run:
         for backend in self.registry.backends.values():
             self.imports.when_imported(backend.module, partial(self._attach, backend))
         self.registry.announce("tensorstep_run_start", run=self)
+        for absence in self.registry.absences():
+            self.gap(absence)
         self.busy = False
 
     def finish(self, error: BaseException | None = None) -> None:
@@ -411,7 +414,7 @@ class Run:
         try:
             action()
         except Exception as error:
-            self.alert(f"{who} failed and is switched off: {describe(error)}")
+            self.alert(f"{who} failed and is switched off: {explain(error)}")
 
     def _close_batch(self, spare: int = 0) -> None:
         batch = self.window.close(self.step, spare)

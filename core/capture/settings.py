@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tensorstep.core.errors import compile_pattern
+from tensorstep.core.project import read_harmless, read_project
 
 if TYPE_CHECKING:
     from tensorstep.core.document import Document
@@ -27,9 +28,10 @@ class Settings:
     values: bool = False
     embed_source: bool = False
     disk_budget: int | None = None  # bytes; by default 10 GiB, or half of the free space
-    memory_budget: int = GIB  # bytes of values that are kept for the debugger
+    memory_budget: int = 0  # bytes of values that are kept for the debugger; by default 1 GiB
     watch: str | None = None
     exclude: str | None = None
+    harmless: Sequence[str] = ()  # sites that are never to blame; see `is_harmless`
     keep_going: bool = False
     defer_checks: bool = False  # read checks in batches on the CPU too, as on a GPU
     # Shows a finding when it is made. Without it, a finding is only raised.
@@ -42,6 +44,13 @@ class Settings:
     options: Namespace = field(default_factory=Namespace)  # those that plugins add to `run`
 
     def __post_init__(self) -> None:
+        """What was not given is the project's, from pyproject.toml."""
+        project = read_project()
+        for name in ("watch", "exclude", "disk_budget"):
+            if getattr(self, name) is None:
+                setattr(self, name, getattr(project, name))
+        self.memory_budget = self.memory_budget or project.memory_budget or GIB
+        self.harmless = read_harmless(self.harmless or project.harmless)
         for pattern in filter(None, (self.watch, self.exclude)):
             compile_pattern(pattern)
 

@@ -42,17 +42,17 @@ class Sites:
             uses = self._uses[stem]
             self._uses[stem] += 1
             self._names[stem, call] = f"{stem}_{uses}" if uses else stem
-        return self._intern(LiveSite(self._names[stem, call], op, scope, phase, role, stack))
+        return self.intern(LiveSite(self._names[stem, call], op, scope, phase, role, stack))
 
     def variable(
         self, path: str, op: str, scope: str, phase: Phase, stack: tuple[Frame, ...] = ()
     ) -> LiveSite:
         """The site of a parameter, gradient, buffer or optimizer state."""
-        return self._intern(LiveSite(path, op, scope, phase, Role.VARIABLE, stack))
+        return self.intern(LiveSite(path, op, scope, phase, Role.VARIABLE, stack))
 
     def in_role(self, site: LiveSite, role: Role) -> LiveSite:
         """The same op, where its operands give it another role."""
-        return self._intern(LiveSite(site.name, site.op, site.scope, site.phase, role, site.stack))
+        return self.intern(LiveSite(site.name, site.op, site.scope, site.phase, role, site.stack))
 
     def walk(
         self, frame: FrameType | None, stop: FrameType | None
@@ -69,7 +69,8 @@ class Sites:
             frame = frame.f_back
         return tuple(reversed(stack)), tuple(call)
 
-    def _intern(self, site: LiveSite) -> LiveSite:
+    def intern(self, site: LiveSite) -> LiveSite:
+        """The run's one site like this. Graphs, whose nodes have names, make their own."""
         known = self._sites.setdefault((site.name, site.stack, site.phase, site.role), site)
         if known is site:
             site.executions = self._executions.setdefault(site.name, site.executions)

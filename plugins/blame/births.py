@@ -2,12 +2,15 @@
 
 import math
 import weakref
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache, partial
 
 import numpy as np
 
 from tensorstep.core.capture.record import Op, Record, Value
 from tensorstep.core.model import NAN, Array, Role, Site
+from tensorstep.core.project import is_harmless
 from tensorstep.core.statistics import elements_of, statistics
 from tensorstep.core.verdict import Birth, Cause, Operand, Place
 from tensorstep.plugins.blame.lineage import Flow, Origin
@@ -18,7 +21,8 @@ _MOST_OPERANDS = 8
 
 
 class Births:
-    def __init__(self) -> None:
+    def __init__(self, harmless: Sequence[str] = ()) -> None:
+        self._is_harmless = cache(partial(is_harmless, patterns=harmless))
         self._first: dict[Site, Birth] = {}
         self._times: dict[Site, int] = {}
         self._room = _COPY_BUDGET
@@ -48,11 +52,12 @@ class Births:
         inputs = [self._copy(value, computed) for value in op.inputs[:_MOST_OPERANDS]]
         record = self._copy(output, cause is not Cause.LITERAL)
         record.inputs = inputs
-        return self.confirm(Origin(birth, record))
+        return self.confirm(Origin(birth, record, self._is_harmless(output.site)))
 
     def allocated(self, output: Value) -> Origin:
         birth = Birth(Place.of(output), Cause.UNINITIALISED, NAN, output.dtype)
-        return Origin(replace(birth, reason=reason(birth)), output.record.detached(None))
+        birth, record = replace(birth, reason=reason(birth)), output.record.detached(None)
+        return Origin(birth, record, self._is_harmless(output.site))
 
     def garbage_read_by(self, op: Op) -> Flow | None:
         """Memory that was never written is to blame also where what it held was finite."""

@@ -181,7 +181,7 @@ class Ending:
         return [
             record
             for site, record in self._latest.values()
-            if record.execution + 1 == site.executions[0]
+            if record.taint and record.execution + 1 == site.executions[0]
         ]
 
     def _guilty(self, record: Record) -> list[Flow]:

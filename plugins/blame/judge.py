@@ -33,7 +33,7 @@ class _BadLoss:
 class Judge(Listener):
     def __init__(self, run: Run) -> None:
         self._run = run
-        self._births = Births()
+        self._births = Births(run.settings.harmless)
         self._follower = Follower(self._births, self._trace_back)
         self._outputs = Outputs(run)
         self._ending = Ending(run, self._outputs)
@@ -60,7 +60,7 @@ class Judge(Listener):
             self._suspect = worst(spoilt) if spoilt else None
 
     def loss(self, value: Value) -> None:
-        flows = _flows(value)
+        flows = [flow for flow in _flows(value) if not flow.origin.harmless]
         if self._losses and self._losses[-1].end == math.inf:
             self._losses[-1].end = self._run.count
         self._follower.loss_is_finite, self._doubted = not flows, False
@@ -216,4 +216,6 @@ def _flows(value: Value) -> list[Flow]:
 
 def _spoils(variable: Value, flow: Flow) -> bool:
     """A buffer may be given a mask, or start from infinity, on purpose."""
+    if flow.origin.harmless:
+        return False
     return variable.op != "buffer" or (flow.accidental and not flow.improbable)

@@ -18,6 +18,7 @@ class Origin:
 
     birth: Birth
     record: Record
+    harmless: bool = False  # the user has said so
     masked: bool = False  # some op has read it and given a finite result
     checked: bool = False  # the program has asked whether it is finite
     excused: bool = False  # it cost an update, which was skipped as designed
@@ -27,14 +28,16 @@ class Origin:
     def deliberate(self) -> bool:
         # Data whose only non-finite values are -Inf is a mask that was made out of sight.
         birth = self.birth
-        return birth.cause is Cause.LITERAL or (
-            birth.cause is Cause.DATA and birth.kinds == NEG_INF
+        return (
+            self.harmless
+            or birth.cause is Cause.LITERAL
+            or (birth.cause is Cause.DATA and birth.kinds == NEG_INF)
         )
 
     @property
     def log_of_zero(self) -> bool:
         """-Inf is how log space writes probability 0."""
-        return self.birth.kinds == NEG_INF and "log" in self.birth.place.op
+        return self.birth.kinds == NEG_INF and "log" in self.birth.place.op.lower()
 
     @property
     def rank(self) -> tuple[int, int]:
@@ -88,6 +91,8 @@ class Flow:
     @property
     def accidental(self) -> bool:
         """Whether the program cannot have meant it. Gaps in data are meant until they spread."""
+        if self.origin.harmless:
+            return False
         if self.origin.birth.cause in (Cause.LITERAL, Cause.DATA):
             return self.spread and (bool(self.kinds & NAN) or not self.origin.deliberate)
         return True

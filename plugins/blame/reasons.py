@@ -13,7 +13,8 @@ _ALIASES = {
     "divide": "div", "truediv": "div", "true_divide": "div", "realdiv": "div", "multiply": "mul",
     "subtract": "sub", "addv2": "add", "log2": "log", "log10": "log", "expm1": "exp",
     "average": "mean", "linalg_vector_norm": "norm", "std_mean": "std", "var_mean": "var",
-    "logsoftmax": "log_softmax",
+    "logsoftmax": "log_softmax", "euclideannorm": "norm", "svd": "linalg_svd",
+    "selfadjointeigv2": "linalg_eigh",
 }  # fmt: skip
 
 _BY_CAUSE = {
@@ -58,7 +59,7 @@ def reason(birth: Birth) -> str:
 
 
 def _plain(op: str) -> str:
-    name = re.sub(r"^_?(foreach_)?|_$", "", op.lower())
+    name = re.sub(r"^_?(foreach_)?|(_|grad)$", "", op.lower())
     return _ALIASES.get(name, name)
 
 

@@ -18,6 +18,8 @@ _VERBS = {
 }
 _SYMBOLS = {
     "add": "+",
+    "addv2": "+",
+    "realdiv": "/",
     "sub": "-",
     "subtract": "-",
     "mul": "*",
@@ -69,7 +71,7 @@ def _verdict(verdict: Verdict, view: View) -> Iterator[Block]:
     yield Text([["  ", *line] for line in _evidence(birth)])
     ends: list[Line] = [""]
     if len(verdict.path) > 1:
-        ends.append("Path: " + " -> ".join(_path(verdict)))
+        ends.append([Span("Path:", link="path"), " " + " -> ".join(_path(verdict))])
     places = [operand.place for operand in birth.operands if operand.place]
     operand = min(places, key=lambda place: place.op == "parameter", default=birth.place)
     commands = (
@@ -159,8 +161,8 @@ def _call(birth: Birth) -> str:
         pairs = ((x.place.tensor, x.element) for x in birth.operands if x.place and x.element)
         return ", ".join(f"{name.rpartition('.')[2]} = {value}" for name, value in pairs)
     op = birth.place.op.rpartition(".")[2].rstrip("_")
-    if op in _SYMBOLS and len(values) == 2:
-        return f" {_SYMBOLS[op]} ".join(values)
+    if op.lower() in _SYMBOLS and len(values) == 2:
+        return f" {_SYMBOLS[op.lower()]} ".join(values)
     return f"{op}({', '.join(values)})" if values.count("?") * 2 <= len(values) else ""
 
 

@@ -75,12 +75,18 @@ from .core.errors import (
 from .core.extensions import (
     Backend as Backend,
     Command as Command,
+    Frontend as Frontend,
     Result as Result,
     RunOption as RunOption,
     Subcommand as Subcommand,
     View as View,
 )
 from .core.facts import FACTS as FACTS, ColumnFacts as ColumnFacts, TensorFacts as TensorFacts
+from .core.faults import (
+    TRACEBACK_VARIABLE as TRACEBACK_VARIABLE,
+    explain as explain,
+    showing_tracebacks as showing_tracebacks,
+)
 from .core.figures import Figures as Figures, is_figure as is_figure, show_figure as show_figure
 from .core.filter import Filter as Filter, FilterError as FilterError, filter_named as filter_named
 from .core.grammar import CommandParser as CommandParser, quote as quote, words_of as words_of
@@ -129,9 +135,22 @@ from .core.pictures import (
 )
 from .core.preferences import PREFERENCES as PREFERENCES
 from .core.progress import Progress as Progress, counting as counting
-from .core.registry import Plugin as Plugin, Registry as Registry, notice as notice
+from .core.project import (
+    is_harmless as is_harmless,
+    read_project as read_project,
+    read_size as read_size,
+)
+from .core.registry import (
+    Plugin as Plugin,
+    Registry as Registry,
+    notice as notice,
+    register as register,
+    temporary_plugins as temporary_plugins,
+    unregister as unregister,
+)
 from .core.session import Response as Response, Session as Session, on_terminal as on_terminal
 from .core.source import (
+    Rewrite as Rewrite,
     is_ours as is_ours,
     parse_quietly as parse_quietly,
     silenced_warnings as silenced_warnings,
@@ -152,6 +171,7 @@ from .core.statistics import (
     statistics as statistics,
     widened as widened,
 )
+from .core.trace.arrays import Entry as Entry, build_trace as build_trace
 from .core.trace.columns import Columns as Columns, Form as Form, stats_columns as stats_columns
 from .core.trace.graph import (
     Neighbour as Neighbour,

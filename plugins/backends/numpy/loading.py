@@ -13,7 +13,7 @@ from types import CodeType, FunctionType
 from tensorstep.core.capture.run import Run
 from tensorstep.core.display import cell_name
 from tensorstep.core.errors import describe
-from tensorstep.core.source import parse_quietly, silenced_warnings
+from tensorstep.core.source import Rewrite, parse_quietly, silenced_warnings
 from tensorstep.plugins.backends.numpy.rewrite import instrument
 
 # In a notebook, a cell inherits this from the cells before it.
@@ -48,7 +48,10 @@ class Instrumenter:
         for filename in filter(self._run.sources.is_users, by_file):
             linecache.checkcache(filename)
             flags = by_file[filename][0].__code__.co_flags & _ANNOTATIONS
-            versions = _versions("".join(linecache.getlines(filename)), filename, flags)
+            source = "".join(linecache.getlines(filename))
+            versions = _versions(source, filename, flags)
+            if rewrite := self._run.sources.rewrite:
+                versions = versions | _versions(source, filename, flags, rewrite)
             self._originals.update((id(new), (new, old)) for old, new in versions.items())
             for function in by_file[filename]:
                 if new := versions.get(function.__code__):
@@ -81,9 +84,18 @@ class _Loader(SourceFileLoader):
 
 
 @lru_cache(maxsize=1024)
-def _versions(source: str, filename: str, flags: int) -> dict[CodeType, CodeType]:
+def _versions(
+    source: str, filename: str, flags: int, rewrite: Rewrite | None = None
+) -> dict[CodeType, CodeType]:
     """Instrumented code by the plain code that it stands for. Code objects compare by content."""
     flags |= ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+
+    def parsed() -> ast.Module:
+        tree = parse_quietly(source)
+        if rewrite:
+            with silenced_warnings():
+                rewrite(tree, source, filename)
+        return tree
 
     def compiled(statements: list[ast.stmt]) -> CodeType:
         with silenced_warnings():
@@ -92,8 +104,8 @@ def _versions(source: str, filename: str, flags: int) -> dict[CodeType, CodeType
         return code
 
     try:
-        body = parse_quietly(source).body
-        plain, instrumented = compiled(body), instrument(source, filename, flags)
+        body = parsed().body
+        plain, instrumented = compiled(body), instrument(parsed(), filename, flags)
         versions = dict(_pairs(plain, instrumented))
         if cell_name(filename):  # IPython compiles each statement alone, into other bytecode
             constants = tuple(item for node in body for item in compiled([node]).co_consts)

@@ -32,9 +32,9 @@ _PLACEHOLDER = "\0tensorstep "
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 
-def instrument(source: str | bytes, filename: str, flags: int = 0) -> CodeType:
+def instrument(source: str | bytes | ast.Module, filename: str, flags: int = 0) -> CodeType:
     """The module's code, with its probes among its constants, so that it needs no new name."""
-    tree = parse_quietly(source)
+    tree = source if isinstance(source, ast.Module) else parse_quietly(source)
     rewriter = _Rewriter(tree)
     tree = ast.fix_missing_locations(rewriter.visit(tree))
     with silenced_warnings():

@@ -62,7 +62,7 @@ class NodeSites:
             labels = node.definition.input
             site.inputs = tuple(_tensor_name(x) for x in labels if not x.startswith("^"))
             site.control_inputs = tuple(x[1:] for x in labels if x.startswith("^"))
-        return sites._intern(site)
+        return sites.intern(site)
 
     def _stack(self, traceback: Any) -> tuple[Frame, ...]:
         frames = filter(None, (self._frame(f.filename, f.lineno, f.name) for f in traceback))

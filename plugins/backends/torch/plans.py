@@ -144,6 +144,7 @@ def rounding_caveat(op: str) -> str | None:
 def _readable(name: str) -> str:
     """The name that users know an op by."""
     known = {
+        "_local_scalar_dense": "item",
         "_to_copy": "to",
         "_safe_softmax": "softmax",
         "_amp_foreach_non_finite_check_and_unscale_": "unscale_",

@@ -1,7 +1,7 @@
 """Which record each tensor has, and the making of new ones."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import count
 from types import FrameType
 
@@ -51,6 +51,10 @@ class Records:
             return value
         vars(plain.untyped_storage()).clear()  # of an earlier run's record
         return self.report(self._places.entry(frame), (), [plain], in_place=True)[0]
+
+    def forget(self, tensors: Iterable[Tensor]) -> None:
+        for value in filter(None, map(self.known, tensors)):
+            del value.tensor.untyped_storage().__dict__[self.key]
 
     def add(
         self, site: LiveSite, slot: int, inputs: Sequence[Record], tensor: Tensor, kinds: int | None

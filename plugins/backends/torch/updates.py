@@ -47,6 +47,7 @@ class Updates:
         self._models = models
         self._mode = mode
         self._step: _Step | None = None
+        self._traced: set[int] = set()  # ids of optimizers whose last step was traced
 
     def before(self, optimizer: Optimizer, args: Any, kwargs: Any, frame: FrameType) -> Any:
         """The optimizer's step begins. Returns its new arguments, if they change."""
@@ -64,6 +65,12 @@ class Updates:
         traced = run.traces_optimizer((id(optimizer), context)) or self._is_users(optimizer)
         for p in parameters if self._records.keeper.held and not traced else ():
             held.forget(self._records.keeper, (p, p.grad, *_state(optimizer, p, ()).values()))
+        if traced:
+            self._traced.add(id(optimizer))
+        elif id(optimizer) in self._traced:  # its state would go on under the last op that was seen
+            self._traced.remove(id(optimizer))
+            for parameter in parameters:
+                self._records.forget(_state(optimizer, parameter, ()).values())
         self._step = step = _Step(frame, (places.context, places.stop), context, traced)
         for parameter in parameters:
             if (value := self._records.known(parameter)) and value.record.taint is not None:
