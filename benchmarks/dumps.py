@@ -108,8 +108,21 @@ def measure(reader, path):
     start = time.perf_counter()
     found = len(read())
     seconds = time.perf_counter() - start
-    peak = Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]
-    print(json.dumps([seconds, int(peak) / 1024, found]))
+    print(json.dumps([seconds, peak_memory(), found]))
+
+
+def show(path, command):
+    import tensorstep as ts
+
+    start = time.perf_counter()
+    response = ts.Session(ts.Registry(), ts.open(path)).execute(command)
+    if "NaN" not in str(response.document):
+        sys.exit(f"{command} found no NaN: {response.document}")
+    print(json.dumps([time.perf_counter() - start, peak_memory()]))
+
+
+def peak_memory():
+    return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) / 1024
 
 
 def in_process(python, *arguments):
@@ -150,6 +163,10 @@ def compare(peer, folder):
             missed |= miss
             figures = f"{ours:7.3f}{memory:6.0f}{theirs / ours:7.1f}x{target:7}x"
             print(f"{'':30}{label:14}{figures}{'  MISSED' * miss}")
+    for command in ("lt -f has_inf_or_nan", "why"):
+        seconds, memory = json.loads(in_process(sys.executable, "show", folder / "single", command))
+        missed |= (miss := memory > MEMORY)
+        print(f"{f'`{command}` on 1 GiB':44}{seconds:7.3f}{memory:6.0f}{'  MISSED' * miss}")
     seconds = min(first_lt(folder / "tiny") for _ in range(5))
     miss = seconds > FIRST_LT
     print(f"Start to the first lt, 20 tensors: {seconds:.3f} s of {FIRST_LT}{'  MISSED' * miss}")

@@ -10,10 +10,10 @@ from tensorstep.core.errors import NotRecordedError
 from tensorstep.core.extensions import Command
 from tensorstep.core.grammar import quote
 from tensorstep.core.graph_ops import SHAPE_OPS
-from tensorstep.core.model import NON_FINITE, UNCHECKED, Array, Phase, Role, Site
+from tensorstep.core.model import NEG_INF, NON_FINITE, UNCHECKED, Array, Phase, Role, Site
 from tensorstep.core.session import Session
 from tensorstep.core.trace.trace import Trace, TraceTensor
-from tensorstep.core.verdict import Birth, Failure, Outcome, Verdict
+from tensorstep.core.verdict import Birth, Cause, Failure, Outcome, Verdict
 from tensorstep.core.wording import counted
 from tensorstep.plugins.blame.lineage import Origin
 from tensorstep.plugins.blame.replay import Replay, stores
@@ -76,11 +76,11 @@ def _explain_dump(trace: Trace, list_all: bool) -> Explanation:
 
     def suspicion(row: int) -> tuple[int, ...]:
         flow = replay.flow(row)
-        innocence, born = flow.origin.rank
-        meant = (not flow.accidental, flow.improbable, innocence)
+        born, given = flow.origin.record, flow.origin.birth.cause in (Cause.DATA, Cause.LITERAL)
+        meant = (not flow.accidental, flow.improbable and flow.kinds == NEG_INF, given)
         tensor = TraceTensor(trace, row)
         telling = (tensor.step, tensor.site.phase is Phase.BACKWARD, -row)
-        return (*meant, flow.origin.record.step, not fetched[row], born, *telling)
+        return (*meant, born.step, not fetched[row], born.id, *telling)
 
     firsts: dict[Origin, int] = {}
     for row in sorted(outputs, key=suspicion):

@@ -80,13 +80,14 @@ class V2Dump:
         rows = []
         # Most records differ from an earlier one only in the time that they start with.
         known: dict[bytes, tuple[list[Row], int, int, Reading, str]] = {}
+        timeless, read_time = slice(_TIME.size, None), _TIME.unpack_from
         for payload, start, size in read_records(path, self._warnings):
-            if payload and (facts := known.get(payload[_TIME.size :])):
-                [time] = _TIME.unpack_from(payload)
+            if payload and (facts := known.get(payload[timeless])):
+                [time] = read_time(payload)
             elif payload and (event := parse_event(payload, path, self._warnings)):
                 time, facts = event.wall_time, self._trace_facts(event.graph_trace, path)
                 if size < _SHORT and len(known) < _MOST_KNOWN and payload[0] == _TIME_TAG:
-                    known[payload[_TIME.size :]] = facts
+                    known[payload[timeless]] = facts
             else:
                 continue
             dumped, site, slot, reading, device = facts

@@ -46,6 +46,12 @@ def test_without_metadata_the_graph_tells_what_was_fetched(writer):
     assert why(path).result.verdict.headline == "The fetched bad:0 holds NaN."
 
 
+def test_a_logarithm_of_zero_is_innocent_only_while_it_stays_one(writer):
+    nodes = {"log": ([-INF], "Log"), "gradient": ([INF], "Reciprocal")}
+    assert why(dump(writer, **nodes)).result.verdict.culprit.op == "Reciprocal"
+    assert why(dump(writer, **nodes, loss=([INF], "Neg", "log"))).result.verdict.culprit.op == "Log"
+
+
 def test_the_training_step_is_named_beside_an_earlier_output(dumps):
     assert "`why eager/step_1:0 -n 0`" in why(dumps["v2_full_tensor"]).result.summary
 
