@@ -130,9 +130,10 @@ class Eager:
         return self._reporter.report(site, (), [tensor])[0]
 
     def _may_pause(self) -> bool:
+        """Whether someone may want to replace a value."""
         if self._watches is not self._run.watches:
             self._watches = self._run.watches
-            self._pausing = any(watch.before or watch.pause for watch in self._run.watches)
+            self._pausing = any(watch.looks or watch.hold for watch in self._run.watches)
         return self._pausing
 
     def _announce(self, op: str, inputs: Sequence[Any], frame: FrameType) -> None:
@@ -174,11 +175,12 @@ class Eager:
             self._reporter.report(site, operands, outputs, (op, inputs, attributes, len(outputs)))
 
     def _wrote(self, site: LiveSite, resources: list[Resource], operands: list[Any]) -> None:
-        first = resources[0]
-        if first.variable:
+        variable = resources[0].variable
+        if variable and variable.record is None and site.op == "AssignVariableOp":
+            # It is being made, and gets its name at its first use, once the program has one for it.
+            variable.initial = next((x.record for x in operands if isinstance(x, Value)), None)
+        else:
             self._variables.written(site, resources, operands, self._places.context.in_layer)
-        elif operands and isinstance(operands[0], Value):  # a new variable, not yet named
-            self._reporter.attach(first.handle, operands[0].record)
 
     def _failed(self, op: str, arguments: Sequence[Any], message: str, frame: FrameType) -> None:
         if not op_types.is_plumbing(op):

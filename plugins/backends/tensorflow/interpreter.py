@@ -80,7 +80,7 @@ class Interpreter:
         )
         if resources and op == "Identity":
             return resources
-        if site.before and not op_types.is_plumbing(op):
+        if site.before and self._call and not op_types.is_plumbing(op):
             named = [value for r in resources if (value := variables.introduce(r))]
             self._run.before(Op(site, [*named, *operands]))
         call = None
@@ -141,7 +141,7 @@ class Interpreter:
         except tf.errors.OpError as error:
             self._reporter.failed(site, operands, error.message)
             raise
-        if self._call and tensors and any(w.before or w.pause for w in self._run.watches):
+        if self._call and tensors and (site.watched or self._run.window.values.on):
             return list(map(copy_of, tensors))
         return tensors
 

@@ -14,6 +14,7 @@ from tensorstep.core.model import Frame, Phase, Role
 from tensorstep.core.source import is_ours
 from tensorstep.plugins.backends.tensorflow import op_types
 from tensorstep.plugins.backends.tensorflow.graphs import Function, Node
+from tensorstep.plugins.backends.tensorflow.origins import Stack
 from tensorstep.plugins.backends.tensorflow.places import backward_name, shown
 
 _LONGEST_ATTRIBUTE = 400
@@ -45,7 +46,7 @@ class NodeSites:
     def _site(self, node: Node, in_session: bool, role: Role | None = None) -> LiveSite:
         origin, sites = node.origin, self._run.sites
         role = role or op_types.role_of(node.op)
-        phase, stack = origin.phase, self._stack(origin.traceback)
+        phase, stack = origin.phase, self._stack(origin.stack)
         if role is Role.ENTER and phase is Phase.FORWARD:
             phase = Phase.INPUT
         # Those who use sessions look ops up by their type.
@@ -64,8 +65,8 @@ class NodeSites:
             site.control_inputs = tuple(x[1:] for x in labels if x.startswith("^"))
         return sites.intern(site)
 
-    def _stack(self, traceback: Any) -> tuple[Frame, ...]:
-        frames = filter(None, (self._frame(f.filename, f.lineno, f.name) for f in traceback))
+    def _stack(self, stack: Stack) -> tuple[Frame, ...]:
+        frames = filter(None, (self._frame(*frame) for frame in stack))
         return shown(tuple(dropwhile(lambda frame: not frame.user, frames)))
 
     def _frame(self, file: str, line: int, function: str) -> Frame | None:

@@ -4,6 +4,8 @@ import re
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import tensorflow as tf
+
 from tensorstep.core.graph_ops import graph_op_phase
 from tensorstep.core.model import Phase
 from tensorstep.plugins.backends.tensorflow import private
@@ -13,12 +15,14 @@ _V1_GRADIENT = re.compile(r"(?:^|/)gradients(?:_\d+)?/(.+?)_grad(?:_\d+)?/")
 _TAPE_SCOPE = re.compile(r"^.*gradient_tape/")
 _OPTIMIZERS = re.compile(r"keras.src.optimizers.|tensorflow.python.training.optimizer\.py")
 
+Stack = tuple[tuple[str, int, str], ...]  # file, line and function, from the outermost frame
+
 
 class Origin(NamedTuple):
-    """A backward op has the traceback, the scope and the type of its forward op."""
+    """A backward op has the stack, the scope and the type of its forward op."""
 
     order: int = 0
-    traceback: Any = ()
+    stack: Stack = ()
     scope: str = ""
     in_layer: bool = False
     phase: Phase = Phase.FORWARD
@@ -34,6 +38,7 @@ class Origins:
         self._graph = graph
         self._marks = marks_of(graph)
         self._found: dict[str, Origin] = {}
+        self._frames: dict[Any, tuple[str, int, str]] = {}
         self.marked = bool(self._marks)
 
     @cached_property
@@ -52,13 +57,18 @@ class Origins:
         forward, phase = (context.forward, context.phase) if context else self._guess(operation)
         context = context or OUTSIDE
         ends_step = context.updates_in == id(self._graph)
-        origin = Origin(order, operation.traceback or (), context.scope, context.in_layer, phase)
-        origin = origin._replace(losses=context.losses, ends_step=ends_step)
-        # The user's own gradient function has its own lines, as has what was eager.
-        if getattr(forward, "type", "IdentityN") == "IdentityN" or not forward.traceback:
-            return origin
-        scope = marks_of(forward.graph).get(forward.name, OUTSIDE).scope
-        return origin._replace(traceback=forward.traceback, scope=scope, forward=forward.type)
+        source, scope, kind = operation, context.scope, ""
+        # An IdentityN stands for a gradient function of the user's, which has lines of its own.
+        if isinstance(forward, tf.Operation) and forward.type != "IdentityN":
+            scope = marks_of(forward.graph).get(forward.name, OUTSIDE).scope
+            source, kind = forward, forward.type
+        stack, losses = self._stack_of(source), context.losses
+        return Origin(order, stack, scope, context.in_layer, phase, kind, losses, ends_step)
+
+    def _stack_of(self, operation: Any) -> Stack:
+        """A copy, since a traceback is only lent: it is freed with its graph."""
+        frames = ((f.filename, f.lineno, f.name) for f in operation.traceback or ())
+        return tuple(self._frames.setdefault(frame, frame) for frame in frames)
 
     def _guess(self, operation: Any) -> tuple[Any, Phase]:
         phase = graph_op_phase(operation.type, operation.name)

@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from tensorstep.core.capture.record import LiveSite, Record
 from tensorstep.core.capture.run import Run
+from tensorstep.core.capture.watch import Watch
 from tensorstep.core.model import Phase
 from tensorstep.plugins.backends.tensorflow import op_types, private
 from tensorstep.plugins.backends.tensorflow.effects import effects_of
@@ -30,6 +31,8 @@ class Plan:
         self._sites = list(sites.within(function))
         self._watches: object = None
         self._pauses = self._looks = self._op_by_op = False
+        self._draws = any(map(_is_seeded, self._nodes))
+        self._way: object = None
         self._harmless: set[Hashable] = {_HEALTHY}
         tensors = function.outputs if function.definition else ()  # a session gives only arrays
         self._outputs = [port and _maker(function, port, sites) for port in tensors]
@@ -60,23 +63,29 @@ class Plan:
         )
         if "ReduceDataset" in ops:
             self._run.gap("ops inside a compiled loop over a dataset were not seen")
-        if not self._run.settings.launched and not self._was_seen_traced and self._draws():
+        if not self._run.settings.launched and not self._was_seen_traced and self._draws:
             self._run.gap(
                 "seeded random ops in a function traced earlier began their sequence anew"
             )
 
     def op_by_op(self) -> bool:
         """Whether Python has to run its nodes. The functions that it calls may stay compiled."""
-        if self.pauses() and not self._op_by_op and self._draws():
-            self._op_by_op = True  # for good, or the random sequence would begin again
+        pauses = self.pauses()
+        if self._draws and not self._op_by_op:
+            # Each way of running it has a random state of its own, so the first should be the last.
+            self._op_by_op = pauses or self._run.window.values.on
+            way, self._way = self._way, (self._op_by_op, self._looks)
+            if way not in (None, self._way):
+                self._run.gap("seeded random ops in a function began their sequence anew")
         if (self._pauses or self._op_by_op) and self._is_xla:
             self._run.gap("XLA code ran op by op, which may change its rounding and random numbers")
         return self._pauses or self._op_by_op
 
     def pauses(self) -> bool:
-        if self._watches is not self._run.watches:
-            self._watches = self._run.watches
-            self._pauses = any(site.before for site in self._sites)
+        """Whether someone may stop at one of its ops, or replace a value."""
+        if self._watches != (active := [watch for watch in self._run.watches if watch.active]):
+            self._watches = active
+            self._pauses = any(map(_steers, {w for site in self._sites for w in site.watches}))
             self._looks = any(site.after for site in self._sites)
         return self._pauses
 
@@ -117,9 +126,9 @@ class Plan:
                 made[output] = self._run.record(*output, inputs, form)
         return [made.get(output) for output in self._outputs]
 
-    def _draws(self) -> bool:
-        return any(map(_is_seeded, self._nodes))
 
+def _steers(watch: Watch) -> bool:
+    return bool(watch.before or watch.pauses or getattr(watch, "replaces", False))
 
 def _is_seeded(node: Node) -> bool:
     attributes = node.definition.attr

@@ -55,8 +55,6 @@ FunctionDef = need("core.framework.function_pb2:FunctionDef")
 CallableOptions = need("core.protobuf.config_pb2:CallableOptions")
 Fallback = need("eager.core:_FallbackException")
 BadStatus = need("eager.core:_NotOkStatusException")
-add_op_callback = need("framework.op_callbacks:add_op_callback")
-remove_op_callback = need("framework.op_callbacks:remove_op_callback")
 gradient_function = need("eager.backprop:_gradient_function")
 register_gradient_function = need("pywrap_tfe:TFE_Py_RegisterGradientFunction")
 no_tape = need("pywrap_tfe:TFE_Py_TapeSetIsEmpty")
@@ -68,6 +66,8 @@ anonymous_name = need("eager.context:anonymous_name")
 elements = need("framework.ops:EagerTensor._numpy_internal")
 dtype_number = need("framework.ops:EagerTensor._datatype_enum")
 shape_of = need("framework.ops:EagerTensor._shape_tuple")
+_add_op_callback = need("framework.op_callbacks:add_op_callback")
+_executing = need("eager.execute:")
 _execute = need("pywrap_tfe:TFE_Py_Execute")
 _as_error = need("eager.core:_status_to_exception")
 _handle_data = need("ops.resource_variable_ops:get_eager_safe_handle_data")
@@ -88,6 +88,21 @@ def execute(op: str, inputs: Sequence[Any], attributes: Any, outputs: int, devic
         return _execute(state._handle, device or state.device_name, op, inputs, attributes, outputs)
     except BadStatus as status:
         raise _as_error(status) from None
+
+
+@contextmanager
+def op_callback(callback: Any) -> Iterator[None]:
+    """It hears of this thread's ops. Unlike TensorFlow's own, it can be removed from any thread."""
+    before = _executing.execute
+    _add_op_callback(callback)
+    callbacks = context().op_callbacks
+    try:
+        yield
+    finally:
+        if callback in callbacks:
+            callbacks.remove(callback)
+        if not callbacks:
+            _executing.execute = before
 
 
 def call_function(name: str, inputs: Sequence[Any], outputs: int) -> Any:

@@ -56,7 +56,7 @@ class Reporter:
         first_slot: int = 0,
     ) -> list[TensorValue]:
         """Record and check an op's outputs, and tell who wants to know. None is a lost output."""
-        run = self.run
+        run, keeper = self.run, self.run.window.values
         inputs = [operand.record for operand in operands if isinstance(operand, Value)]
         followed = False
         for source in inputs:
@@ -74,6 +74,11 @@ class Reporter:
             elif tensor is None or private.dtype_number(tensor) == VARIANT:
                 for source in inputs:  # a list of tensors holds what was put into it
                     record.kinds |= source.kinds & NON_FINITE
+            if keeper.on and array is not None and site.after:
+                if site.role is Role.VARIABLE:  # which is replaced through its handle
+                    keeper.copy(record, array)
+                else:  # a tensor never changes, so holding it is enough
+                    keeper.hold(record, tensor, array.nbytes, TensorValue)
             if type(tensor) is private.EagerTensor:
                 tensor.tensorstep = self._token, record
             wanted = wanted or bool(record.kinds)

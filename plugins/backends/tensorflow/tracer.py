@@ -43,8 +43,7 @@ class TensorFlowTracer(Tracer):
         training = Training(reporter, places, variables, eager)
         with ExitStack() as undo:
             self._undo = undo
-            private.add_op_callback(eager.callback)
-            undo.callback(private.remove_op_callback, eager.callback)
+            undo.enter_context(private.op_callback(eager.callback))
             self._patch(*private.FAST_EXECUTE, eager.fast_path)
             self._patch(*private.SLOW_EXECUTE, eager.slow_path)
             self._patch(*private.CALL_FUNCTION, self._call_function)

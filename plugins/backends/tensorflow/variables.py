@@ -82,7 +82,6 @@ class Variables:
             if (form := private.variable_form(handle)) is None:
                 return Resource(handle, None)
             variable = Variable("", *form, handle=weakref.ref(handle))
-            variable.initial = self._reporter.record_on(handle)
             handle.tensorstep_variable = self._token, variable
             self._all.add(variable)
         return Resource(handle, variable)
@@ -159,7 +158,7 @@ class Variables:
 
     def judge(self) -> None:
         """Once a parameter has been updated, what is non-finite in the model is harm."""
-        if self._updated and self._spoilt and self.believed:
+        if self._updated and self._spoilt and self.believed and not self._run.detached:
             spoilt = sorted(self._spoilt.values(), key=lambda value: value.op != "parameter")
             self._spoilt = {}
             self._run.tell("updated", spoilt, self._gradients)
@@ -181,7 +180,7 @@ class Variables:
         if variable.kind == "parameter":
             self._updated = True
             self._gradients += sources if site.phase is Phase.OPTIMIZER else ()
-            if self.believed:
+            if self.believed and not self._run.detached:
                 self._run.tell("updating", sources)
 
     def _met_non_finite(self) -> bool:
