@@ -39,21 +39,30 @@ def rows_by_interest(trace: Trace, first: list[TraceTensor], most: int) -> Array
 
 
 def recurring(trace: Trace) -> tuple[list[TraceTensor], int]:
-    """A spread of the float tensors that recur, and how many names there were to choose from."""
+    """The likely loss and a spread of other floats that recur; and how many such names there are."""
     firsts, groups = trace.group(trace.tensors.rows, "site", "slot")
     rows = np.sort(firsts[np.bincount(groups, minlength=len(firsts)) > 1]).tolist()
     tensors = [t for row in rows if holds_floats((t := TraceTensor(trace, row)).dtype)]
-    computed = (tensor for tensor in tensors if tensor.site.role in (Role.MIX, Role.MAP))
-    forward = [t for t in computed if t.site.phase is Phase.FORWARD and "_like" not in t.op]
+    forward = [tensor for tensor in tensors if _is_computed_forward(tensor)]
+    backward = [tensor for tensor in tensors if tensor.site.phase is Phase.BACKWARD]
     gradients = [tensor for tensor in tensors if tensor.site.name.endswith(".grad")]
-    backward = gradients or [tensor for tensor in tensors if tensor.site.phase is Phase.BACKWARD]
+    turn = backward[0].row if backward else trace.columns.count
+    loss = [tensor for tensor in forward if tensor.shape == () and tensor.row < turn][-1:]
     outputs = sorted({t.site.scope: t for t in forward}.values(), key=lambda tensor: tensor.row)
     forward = outputs if len(outputs) >= _FEWEST_SCOPES else forward
-    chosen = _spread(forward, _FORWARD_PLOTS) + _spread(backward, _BACKWARD_PLOTS)
-    return chosen, len({tensor.name for tensor in tensors})
+    chosen = loss + _spread(forward, _FORWARD_PLOTS - len(loss))
+    names = {tensor.name for tensor in tensors}
+    return chosen + _spread(gradients or backward, _BACKWARD_PLOTS), len(names)
+
+
+def _is_computed_forward(tensor: TraceTensor) -> bool:
+    """Not an op's by-product, nor a constant such as `ones_like`."""
+    site = tensor.site
+    computes = site.role in (Role.MIX, Role.MAP) and not site.op.endswith("_like")
+    return computes and site.phase is Phase.FORWARD and not tensor.slot
 
 
 def _spread(tensors: list[TraceTensor], count: int) -> list[TraceTensor]:
-    """From the last, which is often the loss, back to the first."""
+    """Evenly, from the last back to the first."""
     places = np.linspace(len(tensors) - 1, 0, min(count, len(tensors)))
     return [tensors[round(place)] for place in places.tolist()]

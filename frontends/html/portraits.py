@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from itertools import dropwhile
 from operator import not_
 
-from tensorstep.core.document import Block, Document, Span, Style, Text
+from tensorstep.core.document import Block, Document, Span, Style, Table, Text
 from tensorstep.core.grammar import quote
 from tensorstep.core.session import Session
 from tensorstep.core.trace.trace import TraceTensor
@@ -38,6 +38,10 @@ def picture_of(session: Session, tensor: TraceTensor) -> Sequence[Block]:
     heading, *pictures = response.document.blocks
     # Its first two lines repeat those of `pt`; any others tell how to read the picture.
     return [Text([*heading.lines()][2:]), *pictures]
+
+
+def table_in(document: Document) -> Table | None:
+    return next((block for block in document.blocks if isinstance(block, Table)), None)
 
 
 def without_headline(document: Document, verdict: Verdict | None) -> Document:

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from tensorstep.core.document import Document, Span, Style, Table, Text
+from tensorstep.core.document import Document, Span, Style, Text
 from tensorstep.core.grammar import quote
 from tensorstep.core.pictures import Plot
 from tensorstep.core.progress import counting
@@ -18,7 +18,13 @@ from tensorstep.frontends.html.annotating import MOST_LINES, annotated
 from tensorstep.frontends.html.inline import escaped
 from tensorstep.frontends.html.markup import Markup
 from tensorstep.frontends.html.page import SEARCH_FORM, Section, link_within_page, page_of
-from tensorstep.frontends.html.portraits import command_on, name_of, picture_of, without_headline
+from tensorstep.frontends.html.portraits import (
+    command_on,
+    name_of,
+    picture_of,
+    table_in,
+    without_headline,
+)
 
 # Bytes for each section. With the page's frame and its notes they stay under 5 MB.
 _ROOM = {
@@ -131,6 +137,8 @@ class Report:
                 block = annotated(printed, marks.get(path, {}))
                 if more := len(getattr(printed, "lines", ())) - len(block.rows):
                     self._left_out.append(f"{counted(more, 'line')} of {path}")
+                if block.rows and block.rows[-1][0] > len(block.rows) + more:
+                    self._left_out.append("source lines that made no op; --embed-source keeps them")
                 is_open = not number or path in marks
                 yield _folded(path, markup.document(Document([block])), is_open=is_open)
 
@@ -162,8 +170,7 @@ class Report:
         yield _grid(cards)
 
     def _tensors(self, markup: Markup) -> Iterator[str]:
-        blocks = [block for document in self._documents("lt") for block in document.blocks]
-        if not (table := next((block for block in blocks if isinstance(block, Table)), None)):
+        if not (table := table_in(self._response("lt").document)):
             return
         listed = self._trace.tensors.rows
         wanted = choice.rows_by_interest(self._trace, self._involved, _MOST_TENSORS)

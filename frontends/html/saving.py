@@ -2,6 +2,7 @@
 
 import os
 from argparse import Namespace
+from dataclasses import replace
 from pathlib import Path
 
 from tensorstep.core.errors import TensorstepError
@@ -9,6 +10,7 @@ from tensorstep.core.output import output_file, refuse_to_overwrite
 from tensorstep.core.registry import Registry, notice
 from tensorstep.core.session import Session
 from tensorstep.core.trace.opening import open_trace
+from tensorstep.core.trace.trace import Trace
 from tensorstep.core.wording import format_size
 from tensorstep.frontends.html.report import Report
 from tensorstep.frontends.terminal import showing_progress
@@ -29,8 +31,24 @@ def report_on_path(registry: Registry, args: Namespace) -> int:
 def report_on_session(session: Session, args: Namespace) -> str:
     _check_output(args)
     # A page has no terminal to fit, and a part that it lacks is no failed command.
-    own = Session(session.registry, session.trace, script=())
+    own = Session(session.registry, _as_recorded(session), script=())
     return f"Wrote {_write(own, '', args.output)}"
+
+
+def _as_recorded(session: Session) -> Trace:
+    """A live run has whole files, but scripts hold secrets: share only what a trace would hold."""
+    trace, run = session.trace, session.run
+    if run is None:
+        return trace
+    frames = {frame for site in trace.sites for frame in site.stack}
+    if (verdict := run.outcome.verdict) and verdict.frame:
+        frames.add(verdict.frame)
+    source: dict[str, dict[int, str]] = {}
+    for frame in frames:
+        first, lines = run.sources.to_store(frame)
+        if lines:
+            source.setdefault(frame.file, {}).update(enumerate(lines, first))
+    return replace(trace, source=source)
 
 
 def _check_output(args: Namespace) -> None:

@@ -3,6 +3,7 @@
 import ast
 import io
 import linecache
+import re
 import sys
 from contextlib import suppress
 from functools import partial
@@ -18,6 +19,7 @@ from tensorstep.core.errors import TensorstepError
 from tensorstep.core.source import without_our_frames
 
 _KEEP = "_tensorstep_keep"
+_COMPILING_MAGIC = re.compile(rb"get_ipython\(\)\.run_(cell|line)_magic\('(time|timeit|prun)'")
 _MOST_ITEMS = 1000  # of a result that is turned into text; IPython shows no more
 
 
@@ -27,9 +29,8 @@ class Cell:
     def __init__(self, shell: Any, body: str) -> None:
         self.result: object = None
         self._shell = shell
-        # The magic is line 1, and IPython's transformation drops blank lines at the top.
-        blank = body[: len(body) - len(body.lstrip())].count("\n")
-        source = "# %%tensorstep\n" + "\n" * blank + shell.transform_cell(body)
+        blank = "\n" * (_lines_above(shell, body) - 1)
+        source = f"# %%tensorstep\n{blank}{shell.transform_cell(body)}"
         self._filename = _file_for(shell, source)
         flags = shell.compile.flags | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
         tree = compile(source, self._filename, "exec", flags | ast.PyCF_ONLY_AST, dont_inherit=True)
@@ -45,6 +46,8 @@ class Cell:
         """Run it from the start of `run` to its end, and return what it raised."""
         namespace = self._shell.user_ns
         run.start(sys._getframe())
+        if _COMPILING_MAGIC.search(self._source):
+            run.gap("NumPy ops written directly in another magic were not seen")
         error = None
         try:
             code = self._code
@@ -65,6 +68,14 @@ class Cell:
         if value is not None and not is_long:
             with suppress(Exception):  # IPython reports a repr that fails
                 run.tell("displayed", as_text(value))
+
+
+def _lines_above(shell: Any, body: str) -> int:
+    """The magics, and the blank lines that IPython's transformation drops."""
+    running, code = shell.displayhook.exec_result, body.strip()
+    whole = running.info.raw_cell.rstrip() if running else ""
+    above = whole.removesuffix(code) if whole.endswith(code) else "\n" + body[: body.find(code)]
+    return max(str(above).count("\n"), 1)
 
 
 def _file_for(shell: Any, source: str) -> str:

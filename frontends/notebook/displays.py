@@ -2,25 +2,26 @@
 
 import weakref
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from tensorstep.core.capture.run import Run
 from tensorstep.core.display import Displayable
-from tensorstep.core.document import Document, Span, Style, Text
+from tensorstep.core.document import Block, Document, Lazy, Span, Style, Text
 from tensorstep.core.model import Tensor
 from tensorstep.core.registry import Registry
 from tensorstep.core.session import Session
 from tensorstep.core.spans import kinds_text
 from tensorstep.core.trace.columns import Columns
-from tensorstep.core.trace.trace import Trace, TraceTensor
+from tensorstep.core.trace.trace import Tensors, Trace, TraceTensor
 from tensorstep.core.verdict import HarmError, Verdict
-from tensorstep.core.wording import format_type
-from tensorstep.frontends.html.portraits import command_on, picture_of, without_headline
+from tensorstep.core.wording import counted, format_type
+from tensorstep.frontends.html.portraits import command_on, picture_of, table_in, without_headline
 from tensorstep.frontends.notebook.screens import Screen
 
-_SHOWN = (Trace, Tensor, Verdict, HarmError, Run, Displayable)
+_SHOWN = (Trace, Tensors, Tensor, Verdict, HarmError, Run, Displayable)
 _GAP = Text([""])
 
 
@@ -67,6 +68,8 @@ class Displays:
                 return subject.session.execute("why").document
             case Displayable():
                 return subject.display()
+            case Tensors():
+                return _listed(subject)
             case TraceTensor():
                 return _recorded(subject)
             case Tensor():
@@ -80,6 +83,20 @@ def _overview(session: Session) -> Document:
     outcome = session.trace.outcome
     summary = without_headline(summary, outcome.verdict if outcome else None)
     return Document([*why.blocks, _GAP, *summary.blocks], alarm=why.alarm)
+
+
+def _listed(tensors: Tensors) -> Document:
+    """Their rows of `lt`, which has none for a tensor that is kept only for its edges."""
+    trace = tensors.trace
+    rows = tensors.rows[trace.columns["listed"][tensors.rows]]
+    heading = counted(len(tensors), "tensor")
+    if unlisted := len(tensors) - len(rows):
+        heading += f", of which {unlisted:,} not recorded"
+    blocks: list[Block] = [Text([Span(heading, Style.STRONG)])]
+    if len(rows) and (table := table_in(_session_on(trace).execute("lt").document)):
+        places = np.searchsorted(trace.tensors.rows, rows).tolist()
+        blocks.append(replace(table, rows=Lazy(table.rows.__getitem__, places)))
+    return Document(blocks)
 
 
 def _recorded(tensor: TraceTensor) -> Document:

@@ -18,7 +18,8 @@ _ROWS = 200  # of a block; a notebook stores all that it shows
 _ROOM = 500_000  # bytes
 _LONGEST_LINE = 2000
 _REMEDY = "`%tensorstep COMMAND > FILE` writes everything."
-_SCROLLING = ".tensorstep .ts-wide:not(:has(svg)) { max-height: 340px; }"
+_IN_A_CELL = """.tensorstep > .ts-document { margin: 4px 0 4px 4px; }
+.tensorstep .ts-wide:not(:has(svg)) { max-height: 480px; }"""
 
 
 class Screen:
@@ -26,7 +27,7 @@ class Screen:
 
     def __init__(self, document: Document) -> None:
         body = Markup(_hint, rows=_ROWS, room=_ROOM, remedy=_REMEDY).document(document)
-        style = f"<style>{asset('document.css')}{_SCROLLING}</style>"
+        style = f"<style>{asset('document.css')}{_IN_A_CELL}</style>"
         self.html = f'<div class="{CLASSES}">{style}{body}</div>'
         lines = islice(document.lines(), _ROWS + 1)
         texts = ["".join(span.text for span in line)[:_LONGEST_LINE] for line in lines]

@@ -75,6 +75,13 @@ def test_they_are_also_seen_once_a_model_has_run(kernel):
     assert f"Born in  log  at In[{earlier.number}]:3" in output.text
 
 
+def test_with_another_magic(kernel):
+    around = kernel.run("%%time\n%%tensorstep\n\nnp.log(-np.ones(2))")
+    assert f"Born in  log  at In[{around.number}]:4" in around.text
+    within = kernel.run("%%tensorstep\nx = np.ones(2)\n%time np.log(-x)")
+    assert "in another magic were not seen" in within.text
+
+
 def test_a_healthy_cell_says_what_was_checked(kernel):
     output = kernel.run("%%tensorstep\nnp.exp(np.log(np.zeros(2)))")
     assert "no harmful NaN or Inf: 3 ops checked" in output.text
@@ -123,6 +130,19 @@ def test_an_error_has_the_traceback_of_the_cell_alone(kernel):
     assert output.error.count("Cell In[") == 1
     assert "File " not in output.error
     assert kernel.run("ts.Run.current").result is None
+
+
+def test_an_interrupt_ends_the_cell_and_the_watching(kernel):
+    output = kernel.run("""
+        %%tensorstep
+        import signal
+        for step in range(5):
+            x = np.ones(2) + step
+            if step == 2:
+                signal.raise_signal(signal.SIGINT)
+    """)
+    assert "KeyboardInterrupt" in output.error
+    assert kernel.run("step, ts.Run.current").result == "(2, None)"
 
 
 def test_a_syntax_error_names_its_line(kernel):

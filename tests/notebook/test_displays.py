@@ -50,6 +50,12 @@ def test_a_tensor_shows_its_own_execution_and_a_picture(recorded):
     assert 'class="ts-bad-mark"' in output.html
 
 
+def test_tensors_are_a_table(recorded):
+    lines = recorded.run("trace.executions('mul')[7:4:-1]").result.splitlines()
+    assert lines[0] == "3 tensors"
+    assert [line.split()[1] for line in lines[1:]] == ["(ms)", "7", "6", "5"]
+
+
 def test_a_tensor_without_a_value_shows_what_is_known(kernel):
     kernel.run("%%tensorstep -o stats.tstep\nnp.arange(5.0) * 2")
     output = kernel.run("ts.open('stats.tstep')['mul']")

@@ -35,6 +35,11 @@ def test_a_kernel_updates_one_output_for_each_run_of_the_cell(fresh_kernel):
     assert not (fresh_kernel.folder / "tensorstep-figures").exists()
 
 
+def test_a_function_under_ts_debug_updates_them_too(fresh_kernel):
+    output = fresh_kernel.run(TAPPING.replace("        train()", "        ts.debug(train)"))
+    assert [len(output.of(kind)) for kind in ("display_data", "update_display_data")] == [1, 2]
+
+
 def test_a_script_saves_them_and_says_where_once(shell):
     ran = shell.python(shell.write("program.py", TAPPING))
     assert ran.err.count("tensorstep-figures/sin_0.png") == 1

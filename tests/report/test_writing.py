@@ -62,9 +62,14 @@ def test_a_filter_match_and_a_failed_op_are_findings(shell, report):
 
 
 def test_a_live_run_writes_one_with_the_command(shell):
-    ran = shell.run("import numpy as np\nprint(np.log(-np.ones(2)))", "-c", "report")
+    ran = shell.run(
+        "import numpy as np\nkey = 'hunter2'\nprint(np.log(-np.ones(2)))", "-c", "report"
+    )
     assert (ran.status, ran.out.splitlines()[-1][:17]) == (3, "Wrote report.html")
-    assert "log is undefined below 0" in (shell.folder / "report.html").read_text()
+    page = (shell.folder / "report.html").read_text()
+    assert "log is undefined below 0" in page
+    assert "np.log" in page.partition('id="source"')[2]
+    assert "hunter2" not in page
 
 
 @pytest.mark.parametrize(("count", "length"), [(3000, 300), (100, 10_000)])
