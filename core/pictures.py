@@ -71,18 +71,21 @@ class Heatmap:
         across = min(max((self.width - gutter - 2) // len(self.columns), 1), 2)
         every = -(-(len(str(self.columns[-1])) + 3) // across)
         ruler = "".join(str(at).ljust(every * across) for at in self.columns[::every])
-        yield Span(f"{'':{gutter}} {ruler}".rstrip(), Style.FAINT)
         glyphs = self._glyphs()
+        yield [" " * (gutter + 1), *self._legend(glyphs)]
+        yield Span(f"{'':{gutter}} {ruler}".rstrip(), Style.FAINT)
         for index, row in zip(self.rows, glyphs.tolist(), strict=True):
             cells = [Span(g * across, Style.ALARM if g in _MARKS else Style.COLD) for g in row]
             yield [Span(f"{index:{gutter}} ", Style.FAINT), *_joined(cells)]
-        legend: list[str | Span] = [" " * (gutter + 1)]
+
+    def _legend(self, glyphs: Array) -> list[str | Span]:
+        legend: list[str | Span] = []
         if np.isfinite(self.cells).any():
             scale = Span("".join(shade * 2 for shade in _SHADES), Style.COLD)
             legend += [f"{format_figure(self.low)} ", scale, f" {format_figure(self.high)}   "]
         for mark, meaning in _MARKS.items():
             legend += [Span(mark, Style.ALARM), f" {meaning}   "] if mark in glyphs else []
-        yield from ("", legend)
+        return legend
 
     def _glyphs(self) -> Array:
         cells = self.cells

@@ -39,13 +39,19 @@ class Browser:
         self.wants_source: bool | None = None  # None: where there is room
         self.shows_source = False
         self.is_browsing = False  # keys go to the output, and not to the prompt
-        self.repeat = ""  # what an empty line does
+        self._is_searching = False
+        self.words: dict[str, list[str]] = {}  # all that may follow a line, until the next command
         self._pattern: re.Pattern[str] | None = None
         self._blank = Page("", Document(), self.width)
 
     @property
     def page(self) -> Page:
         return self.pages[self.at] if self.pages else self._blank
+
+    @property
+    def repeat(self) -> str:
+        """What an empty line stands for."""
+        return "/" if self._is_searching else self.session.repeated
 
     @property
     def takes_mouse(self) -> bool:
@@ -73,10 +79,10 @@ class Browser:
         lines, session.opening = session.opening, []
         if now.finding and now.finding != before.finding:
             lines = [*(line for line in lines if line != now.explain), now.explain]
-        repeat = self.repeat
+        repeated = session.repeated
         for line in lines or ["why" if now.state == "ended" else "lt"]:
             self._execute(line)
-        self.repeat = "" if now.finding != before.finding else repeat
+        session.repeated = repeated if now.finding == before.finding else ""
         if session.run is None and session.trace.warnings:
             self.say("; ".join(session.trace.warnings), Style.ALARM)
         elif now.state == "ended":
@@ -91,8 +97,8 @@ class Browser:
         line = line.strip() or self.repeat
         own = _OWN.get(line.split()[0]) if line else None
         if line.startswith("/"):
+            self._is_searching = True
             self.search(line[1:])
-            self.repeat = "/"
         elif line.startswith("@"):
             self.say(self.page.jump(line[1:]))
         elif own and line.split()[0] not in self.session.registry.commands:
@@ -132,11 +138,11 @@ class Browser:
             page.lay_out(self.session.render(page.result), page.width)
 
     def _execute(self, line: str) -> None:
+        self._is_searching = False
+        self.words.clear()
         with redirect_stdout(printed := _Printed()), redirect_stderr(printed):
             response = self.session.execute(line)
             document = response.document
-        # A command that resumed the program is worth repeating, as in pdb.
-        self.repeat = line if self.session.done else ""
         if text := printed.getvalue():
             blocks = document.blocks if response.error is None else ()
             document = replace(document, blocks=[*Document.of(text).blocks, *blocks])

@@ -21,9 +21,14 @@ class Grid:
         gutter, *cells = spans_of(next(self._elements.lines()))
         *self._outer, length = elements.array.shape
         self._gutter, self._column = len(gutter.text), len(text_of(cells[:2]))
+        if self._gutter + self._column > elements.width:  # aligning would push all out of sight
+            self._column = 0
         self._across = len(cells) // 2
         self._rows_each = -(-length // self._across)
-        self.rows: Lazy[Row] = Lazy(self._row, range(math.prod(self._outer) * self._rows_each))
+
+    @property
+    def rows(self) -> Lazy[Row]:
+        return Lazy(self._row, range(math.prod(self._outer) * self._rows_each))
 
     def locate(self, index: tuple[int, ...]) -> tuple[int, int, int]:
         """The row of an element, and where it starts and ends there."""
@@ -41,7 +46,10 @@ class Grid:
         line = spans_of(next(replace(self._elements, array=run, width=1 << 30).lines()))
         row: list[Piece] = [(format_index((*index, start)).ljust(self._gutter), Style.FAINT, None)]
         for cell in line[2::2]:
-            row += ((" " * max(self._column - len(cell.text), 1), "", None), cell)
+            row += (
+                (" " * max(self._column - len(cell.text), 1 if self._column else 2), "", None),
+                cell,
+            )
         return row
 
 

@@ -110,7 +110,7 @@ def key_bindings(browser: Browser, buffer: Buffer) -> KeyBindings:
     on("c-c", anytime, interrupt)
     on("c-d", untyped, partial(browser.submit, "quit"))
     on("c-z", anytime, lambda: run_in_terminal(_suspend))
-    bindings.add("c-o")(lambda event: event.app.exit(SHOW_OUTPUT))
+    bindings.add("c-o")(lambda event: event.app.exit(result=SHOW_OUTPUT))
 
     @bindings.add("<bracketed-paste>", filter=anytime)
     def _(event: KeyPressEvent) -> None:

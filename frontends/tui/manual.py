@@ -1,6 +1,6 @@
 """The screen that lists the keys."""
 
-from tensorstep.core.document import Block, Document, Span, Style, Text
+from tensorstep.core.document import Block, Document, Line, Span, Style, Text
 
 _SECTIONS = {
     "Commands": [
@@ -33,7 +33,7 @@ _SECTIONS = {
 
 
 def _section(title: str, keys: list[tuple[str, str]]) -> Block:
-    rows = ([Span(f"  {key:23}", Style.WARM), meaning] for key, meaning in keys)
+    rows: list[Line] = [[Span(f"  {key:23}", Style.WARM), meaning] for key, meaning in keys]
     return Text([Span(title, Style.STRONG), *rows])
 
 

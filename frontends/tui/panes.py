@@ -37,7 +37,6 @@ def heading(browser: Browser, width: int, height: int) -> list[Row]:
 
 
 def output(browser: Browser, width: int, height: int) -> list[Row]:
-    browser.fit(width, height)
     page = browser.page
     return [clipped(row, width, page.left) for row in page.visible()]
 
@@ -49,7 +48,7 @@ def scroll_bar(browser: Browser, width: int, height: int) -> list[Row]:
     total = page.sheet.count * (1 if page.sheet.is_complete else 2)
     size = max(height * height // total, 1)
     start = round((height - size) * page.top / (total - height))
-    return [[("┃" if start <= y < start + size else "│", "faint", None)] for y in range(height)]
+    return [[("█" if start <= y < start + size else "│", "faint", None)] for y in range(height)]
 
 
 def source(browser: Browser, width: int, height: int) -> list[Row]:
@@ -73,7 +72,7 @@ def source(browser: Browser, width: int, height: int) -> list[Row]:
     for number in range(first, min(first + height - 1, len(now.source) + 1)):
         code = codes[number - numbers.start]
         if number == frame.line:
-            gutter = (f"▶{number:5} ", "alarm,here" if now.finding else "name,here", None)
+            gutter = (f"▶{number:5} ", "alarm" if now.finding else "name,strong", None)
             code = [(text, f"strong,{style}", None) for text, style, _ in code]
         else:
             gutter = (f" {number:5} ", "faint", None)

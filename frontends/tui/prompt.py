@@ -9,7 +9,6 @@ from prompt_toolkit.buffer import Buffer, CompletionState
 from prompt_toolkit.completion import Completion
 from prompt_toolkit.history import History
 
-from tensorstep.core.session import Session
 from tensorstep.frontends.history import load_history, remember
 from tensorstep.frontends.tui.browser import OWN_COMMANDS, Browser
 
@@ -47,7 +46,7 @@ def complete(browser: Browser, buffer: Buffer) -> None:
     ready = threading.Event()
 
     def look() -> None:
-        found.extend(_candidates(browser.session, line, word))
+        found.extend(_candidates(browser, line, word))
         ready.set()
 
     browser.worker.submit("completing", look)
@@ -71,10 +70,15 @@ def complete(browser: Browser, buffer: Buffer) -> None:
             browser.say(f"{_MOST_OFFERED} of {len(found):,} are offered; type more of the name.")
 
 
-def _candidates(session: Session, line: str, word: str) -> list[str]:
+def _candidates(browser: Browser, line: str, word: str) -> list[str]:
     """Those that begin with the word, or else those that hold it."""
-    if word == line:
+    session, head = browser.session, line.removesuffix(word)
+    if not head:
         return [*session.complete(line), *(own for own in OWN_COMMANDS if own.startswith(word))]
-    if found := session.complete(line):
-        return found
-    return [name for name in session.complete(line.removesuffix(word)) if word in name]
+    if word.startswith(("-", '"')):
+        return session.complete(line)
+    if head not in browser.words:
+        browser.words[head] = session.complete(head)
+    names = browser.words[head]
+    found = [name for name in names if name.startswith(word)]
+    return found or [name for name in names if word in name] or session.complete(line)

@@ -62,14 +62,15 @@ def clipped(row: Row, width: int, left: int = 0) -> list[Piece]:
     return [*cut(row, start, start + fitting(text[start:], width - 1)), ("…", "faint", None)]
 
 
-def wrapped(row: Row, width: int) -> Iterator[Row]:
+def wrapped(row: Row, width: int, indent: int | None = None) -> Iterator[Row]:
     """Broken at spaces where there are some. Later rows are indented beyond the first."""
     text = text_of(row).rstrip()
-    indent = min(len(text) - len(text.lstrip()) + 2, width // 2)
+    if indent is None:
+        indent = min(len(text) - len(text.lstrip()) + 2, width // 2)
     start, margin = 0, 0
     while True:
         end = start + max(fitting(text[start : start + width], width - margin), 1)
-        if end < len(text) and (space := text.rfind(" ", start + indent + 1, end + 1)) > 0:
+        if end < len(text) and (space := text.rfind(" ", start + indent - margin + 1, end + 1)) > 0:
             end = space
         yield [(" " * margin, "", None), *cut(row, start, end)]
         while text[end : end + 1] == " ":

@@ -4,7 +4,6 @@ import threading
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import lru_cache
 from itertools import islice
 
 from tensorstep.core.document import Block, Lazy, Source, Span, Style, Table, Text, spans_of
@@ -14,6 +13,8 @@ from tensorstep.core.progress import counting
 from tensorstep.frontends.tui.grid import Grid
 from tensorstep.frontends.tui.rows import Row, wrapped
 
+_REMEMBERED = 2000  # rows
+_LEAST_PROSE = 16  # columns that a table's last cell needs to wrap in
 _AHEAD = 200  # parts: a line of text, or a whole table
 
 
@@ -25,7 +26,7 @@ class Sheet:
         self.is_complete = False
         self.grids: list[tuple[int, Grid]] = []  # with the number of their first row
         self.headers: dict[int, range] = {}  # a table's first row, and the rows that it heads
-        self.row = lru_cache(maxsize=2048)(self._row)
+        self._made: dict[int, Row] = {}
         self._blocks, self._width = blocks, width
         self._starts: list[int] = []
         self._parts: list[Sequence[Row]] = []
@@ -53,7 +54,14 @@ class Sheet:
             yield start
             start += 1
 
-    def _row(self, number: int) -> Row:
+    def row(self, number: int) -> Row:
+        if (row := self._made.get(number)) is None:
+            if len(self._made) >= _REMEMBERED:
+                self._made.clear()
+            row = self._made[number] = self._make(number)
+        return row
+
+    def _make(self, number: int) -> Row:
         part = bisect_right(self._starts, number) - 1
         try:
             return self._parts[part][number - self._starts[part]]
@@ -89,8 +97,9 @@ class Sheet:
         if isinstance(block, Elements):
             block = replace(block, width=min(block.width, self._width))
         if isinstance(block, Table):
-            self.headers[at] = range(at + 1, at + 1 + len(block.rows))
-            yield from _table(block)
+            header, body = _table(block, self._width)
+            self.headers[at] = range(at + 1, at + 1 + len(body))
+            yield from filter(len, ([header], body))
         elif isinstance(block, Elements) and has_grid(block) and not block.is_cut:
             self.grids.append((at, grid := Grid(block)))
             yield grid.rows
@@ -108,11 +117,16 @@ def has_grid(elements: Elements) -> bool:
     return bool(elements.array.ndim and elements.array.size)
 
 
-def _table(table: Table) -> Iterator[Sequence[Row]]:
+def _table(table: Table, width: int) -> tuple[Row, Sequence[Row]]:
+    """Its header and its body. In a short one, text in the last column wraps."""
     widths = table.column_widths()
-    yield [spans_of(table.line([Span(header, Style.STRONG) for header in table.headers], widths))]
-    if len(table.rows):
-        yield Lazy(lambda row: spans_of(table.line(row, widths)), table.rows)
+    header = spans_of(table.line([Span(text, Style.STRONG) for text in table.headers], widths))
+    body: Sequence[Row] = Lazy(lambda row: spans_of(table.line(row, widths)), table.rows)
+    indent = sum(widths[:-1]) + 2 * len(widths[:-1])
+    is_short = isinstance(table.rows, list) and len(body) <= _AHEAD
+    if is_short and table.headers[-1] not in table.right and width - indent >= _LEAST_PROSE:
+        body = [part for row in body for part in wrapped(row, width, indent)]
+    return header, body
 
 
 def _source(source: Source) -> list[Row]:

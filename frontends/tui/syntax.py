@@ -3,7 +3,7 @@
 from functools import lru_cache
 
 from pygments.lexers.python import PythonLexer
-from pygments.token import Token
+from pygments.token import Token, is_token_subtype
 
 from tensorstep.core.document import printable
 from tensorstep.frontends.tui.rows import Piece, Row
@@ -26,7 +26,7 @@ def coloured(lines: tuple[str, ...]) -> list[Row]:
     text = "\n".join(printable(line.expandtabs(4)) for line in lines) + "\n"
     rows: list[list[Piece]] = [[]]
     for _, token, value in PythonLexer().get_tokens_unprocessed(text):
-        style = next((name for kind, name in _CLASSES.items() if token in kind), "")
+        style = next((name for kind, name in _CLASSES.items() if is_token_subtype(token, kind)), "")
         first, *others = value.split("\n")
         rows[-1].append((first, style, None))
         rows += [[(other, style, None)] for other in others]

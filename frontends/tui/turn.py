@@ -6,7 +6,8 @@ import signal
 import sys
 import threading
 from contextlib import suppress
-from typing import TextIO, cast
+from functools import partial
+from typing import Any, TextIO, cast
 
 from prompt_toolkit.application import create_app_session
 from prompt_toolkit.input import create_input
@@ -89,7 +90,12 @@ class _Terminal:
 
     def _exit(self) -> None:
         if self._app.future and not self._app.future.done():
-            self._app.exit("")
+            self._app.exit(result="")
+
+    def _fail(self, loop: object, context: dict[str, Any]) -> None:
+        self._error = self._error or context.get("exception")
+        if self._error:
+            self._exit()
 
     def _show(self) -> None:
         try:
@@ -106,8 +112,10 @@ class _Terminal:
                 self.browser.submit("quit")
 
     async def _run(self) -> None:
+        asyncio.get_running_loop().set_exception_handler(self._fail)
         ticking = asyncio.create_task(self._tick())
-        while await self._app.run_async(handle_sigint=False) == SHOW_OUTPUT:
+        run = partial(self._app.run_async, set_exception_handler=False, handle_sigint=False)
+        while await run() == SHOW_OUTPUT:
             await self._show_output()
         ticking.cancel()
 

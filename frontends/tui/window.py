@@ -36,6 +36,7 @@ _WHEEL = {MouseEventType.SCROLL_UP: -3, MouseEventType.SCROLL_DOWN: 3}
 # In rows:
 _FRAME = 5  # the title, heading, rule, prompt and hints
 _MOST_SOURCE = 14
+_SHORT_OUTPUT = 12  # the source fills what such output leaves
 _ENOUGH_OUTPUT = 20  # with less, the source gives way to output that would not fit
 
 
@@ -45,8 +46,9 @@ class _Pane(UIControl):
         self._rows: list[Row] = []
 
     def create_content(self, width: int, height: int) -> UIContent:
-        self._rows = rows = [clipped(r, width) for r in self._draw(self._browser, width, height)]
-        return UIContent(lambda number: _fragments(rows[number]), len(rows), show_cursor=False)
+        self._rows = [clipped(row, width) for row in self._draw(self._browser, width, height)]
+        lines = [_fragments(row) for row in self._rows]
+        return UIContent(lines.__getitem__, len(lines), show_cursor=False)
 
     def mouse_handler(self, mouse_event: MouseEvent) -> None:
         browser, (x, y) = self._browser, mouse_event.position
@@ -85,6 +87,8 @@ def application(
     def source_height() -> int:
         rows = output.get_size().rows
         height = min(rows // 4, _MOST_SOURCE) if browser.situation.source else 0
+        if height and not browser.page.sheet.has(_SHORT_OUTPUT - 1):
+            height = max(height, min(rows - _FRAME - _SHORT_OUTPUT, 2 * _MOST_SOURCE))
         left = rows - height - _FRAME
         has_room = left >= _ENOUGH_OUTPUT or not browser.page.sheet.has(left)
         wanted = has_room if browser.wants_source is None else browser.wants_source
@@ -93,6 +97,10 @@ def application(
 
     def message_height() -> int:
         return len(panes.message(browser, output.get_size().columns))
+
+    def fit(app: object) -> None:
+        rows, columns = output.get_size()
+        browser.fit(max(columns - 1, 1), max(rows - _FRAME - source_height() - message_height(), 1))
 
     def title_style() -> str:
         is_red = browser.situation.finding or browser.page.document.alarm
@@ -135,6 +143,7 @@ def application(
         mouse_support=Condition(lambda: browser.takes_mouse),
         erase_when_done=True,
         terminal_size_polling_interval=0.1,  # only the main thread is told of a new size
+        before_render=fit,
         input=input,
         output=output,
     )

@@ -2,6 +2,7 @@
 
 import math
 from argparse import ArgumentParser, Namespace
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -21,10 +22,11 @@ from tensorstep.core.wording import counted
 
 _HELP = """Draw a tensor's statistics over steps.
 
-One number is drawn as it is, and any other tensor by its min, mean and max. The scale is
-logarithmic where the figures are positive and span more than three powers of ten."""
+One number is drawn as it is, and any other tensor by its min, mean and max. Figures that span
+more than three powers of ten get a logarithmic scale; of a signed tensor, abs_max is then drawn."""
 _FIGURES = ("min", "mean", "max", "std", "abs_max")
 _MOST_POINTS = 400
+_WIDE = 3  # powers of ten
 
 
 @dataclass(frozen=True)
@@ -81,17 +83,24 @@ def _plot(session: Session, args: Namespace) -> Course:
         curves = {"value": figures["max"]}
     else:
         curves = {figure: figures[figure] for figure in _FIGURES[:3]}
-    known = np.concatenate([curve[np.isfinite(curve)] for curve in curves.values()])
-    is_positive = len(known) > 0 and bool(known.min() > 0)
-    if args.log and not is_positive:
-        raise TensorstepError(f"--log needs positive figures; try `plot -s abs_max {name}`")
-    is_wide = is_positive and bool(known.max() / 1000 > known.min())
+        explodes = _decades([figures["abs_max"]]) > _WIDE and not args.linear
+        if (explodes or args.log) and math.isnan(_decades(curves.values())):
+            curves = {"abs_max": figures["abs_max"]}
+    if math.isnan(decades := _decades(curves.values())) and args.log:
+        raise TensorstepError(f"--log needs positive figures; not all of {', '.join(curves)} are")
     warnings = list(trace.warnings) if executions[0].execution else []
     if lacking := int((np.isnan(figures["max"]) & ~spoilt).sum()):
         remedy = "; `tensorstep run -o FILE` records all" if trace.outcome else ""
         warnings.append(f"{lacking:,} of them have no statistics{remedy}")
-    when = (trace.columns[column][rows].astype(np.int64) for column in ("step", "execution"))
-    return Course(name, *when, curves, spoilt, args.log or (is_wide and not args.linear), warnings)
+    steps, numbers = (trace.columns[c][rows].astype(np.int64) for c in ("step", "execution"))
+    is_logarithmic = args.log or (decades > _WIDE and not args.linear)
+    return Course(name, steps, numbers, curves, spoilt, is_logarithmic, warnings)
+
+
+def _decades(curves: Iterable[Array]) -> float:
+    """How many powers of ten they span; NaN unless all are positive."""
+    known = np.concatenate([curve[np.isfinite(curve)] for curve in curves])
+    return float(np.ptp(np.log10(known))) if len(known) and known.min() > 0 else math.nan
 
 
 def _figures(executions: Tensors) -> tuple[dict[str, Array], Array]:

@@ -1,0 +1,104 @@
+"""How soon the full-screen frontend answers on a trace of a million ops, in a pseudo-terminal.
+
+    python benchmarks/tui.py [--folder DIR]
+
+A figure is the median of five, from the key to the last byte of the picture that answers it. The
+exit status is 1 if a target is missed.
+"""
+
+import argparse
+import os
+import sys
+import tempfile
+import time
+from pathlib import Path
+from statistics import median
+
+import pexpect
+from commands import NODE, SITES, STEPS, model_sites, write_steps
+
+SIZE = (50, 160)
+TIMES = 5
+QUIET = 0.3  # seconds without output, after which a picture is complete
+HOME, END, PAGE_UP, PAGE_DOWN, CLEAR = "\x1b[H", "\x1b[F", "\x1b[5~", "\x1b[6~", "\x15"
+
+# What is measured, the keys that prepare for it, and its keys.
+KEYS = [
+    ("a letter", CLEAR, "p"),
+    ("page down", CLEAR, PAGE_DOWN),
+    ("the wheel", "", "\x1b[<65;10;10M"),
+    ("to the end", HOME, END),
+    ("page up from the end", "", PAGE_UP),
+    ("the next link", "\t", "\t"),
+    ("completing a command", f"\x03{CLEAR}list_", "\t"),
+    ("completing any tensor", f"\x03{CLEAR}pt ", "\t"),
+    ("completing one tensor", f"\x03{CLEAR}pt {NODE}", "\t"),
+    ("completing part of a name", f"\x03{CLEAR}pt 50.mlp", "\t"),
+]
+STEPPED = "import numpy as np\nx = np.ones(8)\nfor _ in range(100):\n    x = np.sqrt(x + 1)\n"
+
+
+def start(folder, *arguments):
+    environment = os.environ | {"TERM": "xterm-256color", "XDG_DATA_HOME": str(folder)}
+    environment.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
+    environment["PYTHONPYCACHEPREFIX"] = str(folder / "bytecode")
+    command = ["-m", "tensorstep", *arguments]
+    child = pexpect.spawn(sys.executable, command, cwd=folder, env=environment, dimensions=SIZE)
+    child.delaybeforesend = child.delayafterread = None
+    return child
+
+
+def answer(child, keys):
+    """Seconds until the last output, or None if there was none."""
+    began, seconds = time.perf_counter(), None
+    child.send(keys)
+    try:
+        while child.read_nonblocking(1 << 20, QUIET):
+            seconds = time.perf_counter() - began
+    except pexpect.TIMEOUT:
+        pass
+    return seconds
+
+
+def first_screen(folder):
+    began = time.perf_counter()
+    with start(folder, "open", "million.tstep") as child:
+        child.expect_exact("layers.1.mlp/linear_0:0")
+        return time.perf_counter() - began
+
+
+def report(name, times, target):
+    missed = target is not None and median(times) > target
+    verdict = f"target {target * 1000:.0f} ms{', MISSED' * missed}" if target else ""
+    print(f"  {name:28}{median(times) * 1000:6.0f} ms, at most {max(times) * 1000:4.0f}  {verdict}")
+    return missed
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("--folder", type=Path, help="keep the trace here, and reuse it")
+    kept = parser.parse_args().folder
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = (kept or Path(temporary)).absolute()
+        folder.mkdir(exist_ok=True)
+        if not (folder / "million.tstep").exists():
+            write_steps(folder / "million.tstep", model_sites(SITES), STEPS)
+        print(f"{SITES * STEPS:,} ops, on {SIZE[1]} x {SIZE[0]} characters")
+        first_screen(folder)
+        missed = [report("the first screen", [first_screen(folder) for _ in range(TIMES)], 0.6)]
+        with start(folder, "open", "million.tstep") as child:
+            child.expect_exact("layers.1.mlp/linear_0:0")
+            for name, before, keys in KEYS:
+                times = [(answer(child, before), answer(child, keys))[1] for _ in range(TIMES)]
+                missed.append(report(name, times, 0.05))
+        print("A paused program")
+        (folder / "stepped.py").write_text(STEPPED)
+        with start(folder, "run", "--step", "stepped.py") as child:
+            child.expect_exact("paused")
+            answer(child, "s\r")
+            report("a step", [answer(child, "\r") for _ in range(TIMES)], None)
+    return int(any(missed))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
