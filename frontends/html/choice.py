@@ -39,7 +39,7 @@ def rows_by_interest(trace: Trace, first: list[TraceTensor], most: int) -> Array
 
 
 def recurring(trace: Trace) -> tuple[list[TraceTensor], int]:
-    """The likely loss and a spread of other floats that recur; and how many such names there are."""
+    """The likely loss and a spread of other floats that recur; and how many names recur."""
     firsts, groups = trace.group(trace.tensors.rows, "site", "slot")
     rows = np.sort(firsts[np.bincount(groups, minlength=len(firsts)) > 1]).tolist()
     tensors = [t for row in rows if holds_floats((t := TraceTensor(trace, row)).dtype)]
