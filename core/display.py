@@ -34,7 +34,8 @@ def load_notebook_frontend() -> None:
 
 def cell_name(filename: str) -> str | None:
     """`In[3]`, if this is the made-up file of an IPython cell."""
-    label = (shell := _shell()) and shell.compile.format_code_name(filename)
+    describe = getattr(getattr(_shell(), "compile", None), "format_code_name", None)
+    label = describe and describe(filename)  # older versions of IPython cannot tell
     return str(label[1]) if label else None
 
 

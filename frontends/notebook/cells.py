@@ -11,8 +11,6 @@ from inspect import CO_COROUTINE
 from traceback import walk_stack
 from typing import Any
 
-from IPython.core.displayhook import DisplayHook
-
 from tensorstep.core.capture.run import Run
 from tensorstep.core.display import cell_name
 from tensorstep.core.errors import TensorstepError
@@ -35,8 +33,7 @@ class Cell:
         flags = shell.compile.flags | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
         tree = compile(source, self._filename, "exec", flags | ast.PyCF_ONLY_AST, dont_inherit=True)
         self._source = source.encode()
-        is_quiet = DisplayHook.semicolon_at_end_of_expression(source)  # type: ignore[no-untyped-call]
-        if not is_quiet and shell.ast_node_interactivity != "none":
+        if shell.ast_node_interactivity != "none":
             self._source = _keeping_last_value(self._source, tree.body)
         self._code = compile(self._source, self._filename, "exec", flags, dont_inherit=True)
         if self._code.co_flags & CO_COROUTINE:
@@ -105,6 +102,8 @@ def _keeping_last_value(source: bytes, statements: list[ast.stmt]) -> bytes:
         sum(map(len, lines[: (line or 1) - 1])) + (column or 0)
         for line, column in ((last.lineno, last.col_offset), (last.end_lineno, last.end_col_offset))
     )
+    if source[end:].lstrip().startswith(b";"):  # IPython's way to hide a result
+        return source
     # The text is made in the cell's own code, where backends see values leave.
     opening = f'{_KEEP}(lambda value: f"{{value!r}}", ('.encode()
     return source[:start] + opening + source[start:end] + b"))" + source[end:]
