@@ -9,9 +9,8 @@ from tensorstep.core.dtypes import is_inexact
 from tensorstep.core.mapped import release
 from tensorstep.core.model import NAN, NEG_INF, POS_INF, Array, Stats
 
-_CHUNK = 1 << 16  # elements; several passes over a chunk stay in the cache
+_CHUNK = 1 << 17  # elements; several passes over a chunk stay in the cache
 _HELD = _CHUNK << 5  # elements of a mapped file that stay in memory during a pass
-_ONES = np.ones(_CHUNK, np.float32)
 _BLAS = (np.dtype(np.float32), np.dtype(np.float64))
 _NOTHING = Stats(0, 0, 0, 0)
 
@@ -65,7 +64,8 @@ def statistics(array: Array) -> Stats:
 
 def chunks_of(array: Array) -> Iterator[Array]:
     """The elements in memory order, as one-dimensional pieces."""
-    array = array.transpose(np.argsort(array.strides)[::-1]) if array.ndim > 1 else array
+    if array.ndim > 1 and not array.flags.c_contiguous:
+        array = array.transpose(np.argsort(array.strides)[::-1])
     if array.flags.c_contiguous or array.size <= _CHUNK:
         flat = array.reshape(-1)
         for start in range(0, flat.size, _CHUNK):
@@ -100,7 +100,7 @@ def _summarise(chunk: Array) -> tuple[int, Stats]:
         chunk = np.where(np.isnan(chunk), np.nan, np.where(negative, -np.inf, size))
     elif chunk.dtype.kind != "f":
         chunk = chunk.astype(np.float64)
-    low, high = float(chunk.min()), float(chunk.max())
+    low, high = float(np.minimum.reduce(chunk)), float(np.maximum.reduce(chunk))
     nan = neg_inf = pos_inf = 0
     if not math.isfinite(low) or not math.isfinite(high):
         nan = int(np.count_nonzero(np.isnan(chunk))) if low != low else 0
@@ -117,10 +117,14 @@ def _summarise(chunk: Array) -> tuple[int, Stats]:
 
 def _moments(chunk: Array, largest: float) -> tuple[float, float]:
     if chunk.dtype == np.float32 and 1e-15 < largest < 1e15:
-        mean = float(chunk.dot(_ONES[: chunk.size])) / chunk.size
-        square = float(chunk.dot(chunk)) / chunk.size
-        if mean * mean < 0.8 * square:  # beyond this the subtraction would lose digits
-            return mean, math.sqrt(square - mean * mean)
+        shift = np.float32(0)
+        for _ in range(2):  # far from 0 the subtraction below loses digits: centre, and try again
+            centred = chunk - shift if shift else chunk
+            mean = float(np.einsum("i->", centred)) / chunk.size
+            square = float(centred.dot(centred)) / chunk.size
+            if mean * mean < 0.8 * square and square > 1e-33:
+                return float(shift) + mean, math.sqrt(square - mean * mean)
+            shift = np.float32(mean)
     # A power of two scales exactly, and keeps the squares in range.
     scale = math.ldexp(1.0, math.frexp(largest)[1] - 1)
     wide = np.divide(chunk, scale, dtype=np.float64)
