@@ -15,7 +15,7 @@ from types import FunctionType, ModuleType, SimpleNamespace
 
 from tensorstep.core.errors import TensorstepError, unknown
 from tensorstep.core.hookspecs import hookimpl
-from tensorstep.core.shadowing import libraries_only
+from tensorstep.core.shadowing import libraries_only, library_path
 
 PLUGINS = "tensorstep"
 FRONTENDS = "tensorstep.frontends"
@@ -53,16 +53,15 @@ class Plugin:
 
 
 def installed_plugins(report: Callable[[str], None]) -> dict[str, list[Plugin]]:
-    """By entry point group, the built-ins first. What lies in the user's folder is not installed."""
+    """By entry point group, the built-ins first. What lies in the user's folder does not count."""
     entries: dict[tuple[str, str, str], EntryPoint] = {}
-    with libraries_only():
-        for dist in distributions():
-            try:
-                if PLUGINS in (dist.read_text("entry_points.txt") or ""):
-                    for entry in dist.entry_points:
-                        entries.setdefault((entry.group, entry.name, entry.value), entry)
-            except (OSError, TypeError, ValueError):
-                report(f"the entry points of {dist.name} are damaged, and are left out")
+    for dist in distributions(path=library_path()):
+        try:
+            if PLUGINS in (dist.read_text("entry_points.txt") or ""):
+                for entry in dist.entry_points:
+                    entries.setdefault((entry.group, entry.name, entry.value), entry)
+        except (OSError, TypeError, ValueError):
+            report(f"the entry points of {dist.name} are damaged, and are left out")
     groups: dict[str, list[Plugin]] = {PLUGINS: [], FRONTENDS: []}
     for entry in entries.values():
         if entry.group in groups:
@@ -73,7 +72,7 @@ def installed_plugins(report: Callable[[str], None]) -> dict[str, list[Plugin]]:
 
 
 def plugin_named(text: str) -> Plugin:
-    """A file or a module. One that does not exist is refused now; one that is broken, on loading."""
+    """A file or a module. One that does not exist is refused now, a broken one on loading."""
     if text.endswith(".py") or os.sep in text:
         path = os.path.abspath(os.path.expanduser(text))
         name = os.path.basename(path).removesuffix(".py")
@@ -108,9 +107,7 @@ def _marked(function: FunctionType) -> object:
 
 
 def _load_entry(entry: EntryPoint) -> object:
-    if entry.value.startswith("tensorstep."):
-        return entry.load()
-    with libraries_only():
+    with libraries_only(always=entry.module.partition(".")[0] not in sys.modules):
         return entry.load()
 
 

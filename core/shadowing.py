@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 LIBRARIES = frozenset(
     "IPython google google_crc32c lazy_loader matplotlib ml_dtypes numpy platformdirs pluggy "
-    "prompt_toolkit pygments wcwidth xxhash".split()
+    "prompt_toolkit pygments threadpoolctl wcwidth xxhash".split()
 )
 _STANDARD_LIBRARY = os.path.dirname(os.__file__)
 _LOADED_BEFORE_US = frozenset(sys.modules)
@@ -45,12 +45,15 @@ def shield(folder: str | None = None) -> None:
 
 
 class libraries_only:
-    """In this block, imports and searches for packages do not see the user's folder."""
+    """In this block, imports do not see the user's folder, if a name in it clashes or `always`."""
 
     entered = 0
 
+    def __init__(self, *, always: bool = False) -> None:
+        self._hidden = _own_entries() if always or _clashes else []
+
     def __enter__(self) -> None:
-        self._removed = [(at, sys.path.pop(at)) for at in reversed(_own_entries())]
+        self._removed = [(at, sys.path.pop(at)) for at in reversed(self._hidden)]
         if not libraries_only.entered:
             _exchange()
         libraries_only.entered += 1
@@ -61,6 +64,12 @@ class libraries_only:
             _exchange()
         for at, entry in reversed(self._removed):
             sys.path.insert(at, entry)
+
+
+def library_path() -> list[str]:
+    """`sys.path` without the user's folder."""
+    own = _own_entries()
+    return [entry for at, entry in enumerate(sys.path) if at not in own]
 
 
 def _own_entries() -> list[int]:
@@ -96,7 +105,9 @@ def _import_for_either(
         if name.partition(".")[0] in _clashes:
             ours = _is_for_us(sys._getframe().f_back)
         else:
-            ours = name not in sys.modules and _is_ours(globals or {})
+            module = sys.modules.get(name)
+            may_load = module is None or (fromlist and hasattr(module, "__path__"))
+            ours = bool(may_load) and _is_ours(globals or {})
         if ours:
             with libraries_only():
                 return _import(name, globals, locals, fromlist, level)

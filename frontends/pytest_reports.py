@@ -13,7 +13,9 @@ from _pytest.assertion.rewrite import rewrite_asserts
 
 from tensorstep.core.capture.run import Run
 from tensorstep.core.capture.settings import Settings
+from tensorstep.core.capture.watch import Watch
 from tensorstep.core.errors import TensorstepError, describe
+from tensorstep.core.model import Role
 from tensorstep.core.project import read_project
 from tensorstep.core.registry import Registry
 from tensorstep.core.wording import counted
@@ -32,6 +34,7 @@ class Watcher:
         self._config = config
         self._registry = Registry()
         self._run: Run | None = None
+        self._expects_them = False  # whether the test has asked if a NaN or Inf is one
         self._reports: list[Any] = []
 
     @pytest.hookimpl(wrapper=True, trylast=True)
@@ -51,6 +54,8 @@ class Watcher:
             run, self._run = self._run, None
             is_certain = run.outcome.verdict is not None
             run.finish(call.excinfo.value if call.excinfo else None)
+            if report.passed and not is_certain and self._expects_them:
+                run.outcome.verdict = None
             _amend(report, run, is_certain=is_certain)
         return report
 
@@ -86,7 +91,12 @@ class Watcher:
         self._run = run = Run(self._registry, Settings(program=item.nodeid, keep_going=True))
         run.sources.rewrite = self._rewrite
         run.sources.own_roots += (str(item.path),)  # also where the tests are installed
+        self._expects_them = False
+        run.add(Watch(lambda site: site.role is Role.CHECK, after=self._asked, suspicious=True))
         run.start(_caller_of_hooks())
+
+    def _asked(self, op: object) -> None:
+        self._expects_them = True
 
     def _watching(self) -> Generator[None]:
         """Between a test's phases pytest prints tensors, and that is no part of the test."""
@@ -100,6 +110,9 @@ class Watcher:
 
     def _rewrite(self, tree: ast.Module, source: str, filename: str) -> None:
         rewrite_asserts(tree, source.encode(), filename, self._config)
+        for node in ast.walk(tree):  # the imports that pytest adds have no end
+            if isinstance(node, ast.stmt | ast.alias) and node.end_lineno is None:
+                node.end_lineno, node.end_col_offset = node.lineno, node.col_offset
 
 
 def _caller_of_hooks() -> FrameType | None:

@@ -12,4 +12,10 @@ shadowing.shield()
 
 import lazy_loader  # noqa: E402  # only now can no file of the user's take its place
 
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+_load, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+
+
+def __getattr__(name: str) -> object:
+    with shadowing.libraries_only():
+        globals()[name] = found = _load(name)
+    return found

@@ -123,7 +123,8 @@ class BackendSuite(ABC):
         x = self.tensor(_NEGATIVE)
         with self._running(Watch(keep=True)):
             watched = self._program(x)
-        assert type(watched) is type(plain := self._program(x))
+        plain = self._program(x)
+        assert type(watched) is type(plain)
         np.testing.assert_array_equal(self.array(watched), self.array(plain))
 
     def test_an_error_in_an_op_reaches_the_program(self) -> None:

@@ -88,6 +88,10 @@ class FrontendSuite:
 
     @pytest.fixture
     def debugged(self) -> Session:
+        return self.session()
+
+    def session(self) -> Session:
+        """A session on a small trace, with a command that gives every kind of result."""
         self.executed = []
 
         def give(session: Session, args: Namespace) -> object:
