@@ -82,6 +82,7 @@ class Session:
         self.repeats = False  # set by a command that an empty line is to repeat
         self.view: Callable[[], Trace] | None = None  # gives the trace as far as a cursor
         self.repeated = ""  # what an empty line stands for
+        self._parsers: dict[str, CommandParser] = {}  # making one takes longer than a step
         self._trace = trace
         self._namespace: Namespace | None = None
 
@@ -114,7 +115,10 @@ class Session:
         trace = self.trace
         if self._namespace is None or self._namespace.trace is not trace:
             self._namespace = Namespace(trace)
-        return self._namespace.with_variables(_variables(self.run) if self.run else {})
+        return self._namespace.with_variables(self.variables())
+
+    def variables(self) -> Mapping[str, object]:
+        return _variables(self.run) if self.run else {}
 
     def interact(self, frontend: Callable[[Session], object]) -> None:
         """Give a frontend its turn."""
@@ -185,7 +189,8 @@ class Session:
             raise TensorstepError(_unknown_command(first.text, [*commands, *QUIT]))
         command, text = commands[first.text], response.line[first.end :]
         with self._blaming(command):
-            parser = CommandParser(command, first.text)
+            if (parser := self._parsers.get(first.text)) is None:
+                parser = self._parsers[first.text] = CommandParser(command, first.text)
             if text.strip() in ("-h", "--help") and text.strip() not in parser.options:
                 response.result = help_on(command)
                 return

@@ -13,6 +13,7 @@ from tensorstep.core.errors import TensorstepError, describe
 from tensorstep.core.model import NON_FINITE, UNCHECKED, Tensor
 from tensorstep.core.session import Session
 from tensorstep.core.trace.trace import TraceTensor
+from tensorstep.frontends.terminal import showing_progress
 
 _TENSOR_FIELDS = ("name", "op", "step", "execution", "dtype", "shape", "device")
 _WIDEST = {"g": float, "G": complex}  # long doubles, which tolist() leaves as they are
@@ -20,7 +21,8 @@ _WIDEST = {"g": float, "G": complex}  # long doubles, which tolist() leaves as t
 
 def interact(session: Session) -> None:
     for line in session.lines():
-        response = session.execute(line)
+        with showing_progress(line):
+            response = session.execute(line)
         if response.error is None and response.result is None and session.done:
             continue
         with response.showing():

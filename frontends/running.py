@@ -116,7 +116,8 @@ def _conclude(run: Run, error: BaseException | None) -> int:
     status = 0 if error is run.signal else _own_status(error)
     _show(run.ending())
     crashed = isinstance(error, Exception) and outcome.ops > 0
-    unseen = (outcome.verdict and not run.interacted) or crashed or run.pause_is_due
+    awaited = run.pause_is_due and not isinstance(error, KeyboardInterrupt)
+    unseen = (outcome.verdict and not run.interacted) or crashed or awaited
     if run.session.script or (unseen and not run.signal):
         run.pause()
     if run.settings.output:

@@ -153,6 +153,7 @@ class _Worker:
             daemon=True,
         )
         run.abandon = self.close
+        run.inherit()
         run.add(Watch(no_tensor, hold=True, name="keeping values"))
 
     def start(self) -> None:

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from tensorstep.core.capture.run import Run
 
 _SCOUTED_STEPS = 2  # an optimizer's first step makes its state, and so has other ops than the rest
+_LATE = "this device's checks are read in batches, so later ops have run too"
 
 
 class Delivery:
@@ -65,7 +66,7 @@ class Delivery:
         if causes := [watch for watch in op.site.watches if self._asks(watch, watch.pause, op)]:
             self._run.halt(Pause(op, causes))
 
-    def after(self, op: Op) -> None:
+    def after(self, op: Op, *, late: bool = False) -> None:
         suspicious, pausing = _is_suspicious(op), False
         for watch in op.site.watches:
             if watch.suspicious and not suspicious:
@@ -80,7 +81,7 @@ class Delivery:
             if watch.pause or watch.pause_after:
                 pausing = True
         if pausing and (causes := [w for w in op.site.watches if self._pauses_after(w, op)]):
-            self._run.halt(Pause(op, causes))
+            self._run.halt(Pause(op, causes, reason=_LATE * late))
 
     def tell(self, event: str, *arguments: object, **keywords: object) -> None:
         for watch in self.watches:

@@ -2,10 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
-
-import numpy as np
 
 from tensorstep.core.capture.record import Record, Value
 from tensorstep.core.model import Array
@@ -14,12 +11,7 @@ from tensorstep.core.model import Array
 Revive = Callable[[Record, Any], Value | None]
 
 
-@dataclass(slots=True)
-class _Held:
-    memory: object
-    size: int
-    revive: Revive
-    records: list[Record]
+_Held = tuple[Record, Any, int, Revive]  # with the memory and its size; made once per op
 
 
 class Keeper:
@@ -40,49 +32,50 @@ class Keeper:
 
     def copy(self, record: Record, array: Array) -> None:
         """Keep a copy, in place of any earlier one. The oldest values make room."""
-        if array.nbytes > self._budget:
+        if (size := array.nbytes) > self._budget:
             self.overflowed = True
             return
         if record.array is not None:
             self._room += record.array.nbytes
         elif record.id not in self._memories:
-            self._queue.append(record)
-        record.array = np.array(array)
-        self._room -= array.nbytes
-        self._trim()
+            self._enqueue(record)
+        record.array = array.copy("K")
+        self._room -= size
+        if self._room < 0:
+            self._make_room()
 
     def hold(self, record: Record, memory: object, size: int, revive: Revive) -> None:
-        if (held := self.held.get(id(memory))) is None:
-            if size > self._budget:
-                self.overflowed = True
-                return
-            held = self.held[id(memory)] = _Held(memory, size, revive, [])
-            self._room -= size
-        held.records.append(record)
-        self._memories[record.id] = held
-        self._queue.append(record)
-        self._trim()
+        if size > self._budget:
+            self.overflowed = True
+            return
+        if id(memory) in self.held:
+            self.preserve(memory)
+        self._enqueue(record)
+        self.held[id(memory)] = self._memories[record.id] = record, memory, size, revive
+        self._room -= size
+        if self._room < 0:
+            self._make_room()
 
     def preserve(self, memory: object) -> None:
         """The memory is about to be overwritten."""
-        held = self.forget(memory)
-        for record in held.records if held else ():
-            value = held.revive(record, memory) if held and record.array is None else None
-            if value is not None and (array := value.array()) is not None:
-                self.copy(record, array)
+        if held := self.held.get(id(memory)):
+            array = self.read(record := held[0])
+            self.forget(memory)
+            if array is not None and record.array is None:
+                record.array = array.copy("K")  # it takes the memory's place in the queue
+                self._room -= array.nbytes
+                self._make_room()
 
-    def forget(self, memory: object) -> _Held | None:
-        """The memory will be written out of sight, and its values are not worth a copy."""
+    def forget(self, memory: object) -> None:
+        """The memory will be written out of sight, and its value is not worth a copy."""
         if held := self.held.pop(id(memory), None):
-            self._room += held.size
-            for record in held.records:
-                del self._memories[record.id]
-        return held
+            self._room += held[2]
+            del self._memories[held[0].id]
 
     def freeze(self) -> None:
         """Copy all that is held, since writes will no longer be seen."""
-        for held in list(self.held.values()):
-            self.preserve(held.memory)
+        for _, memory, *_ in list(self.held.values()):
+            self.preserve(memory)
 
     def has(self, record: Record) -> bool:
         return record.array is not None or record.id in self._memories
@@ -90,7 +83,7 @@ class Keeper:
     def live(self, record: Record) -> Value | None:
         """The program's own tensor, if it is held and has not been overwritten."""
         held = self._memories.get(record.id)
-        return held.revive(record, held.memory) if held else None
+        return held[3](record, held[1]) if held else None
 
     def read(self, record: Record) -> Array | None:
         if record.array is None and (value := self.live(record)):
@@ -105,9 +98,13 @@ class Keeper:
         while self._queue and self._queue[0].id < lagging:
             self._release()
 
-    def _trim(self) -> None:
-        if self._queue[0].id < self._expired and len(self._queue) > 1:
+    def _enqueue(self, record: Record) -> None:
+        queue = self._queue
+        if queue and queue[0].id < self._expired:
             self._release()
+        queue.append(record)
+
+    def _make_room(self) -> None:
         while self._room < 0:
             self.overflowed |= self._queue[0].id >= self._expired
             self._release()
@@ -118,6 +115,5 @@ class Keeper:
             self._room += record.array.nbytes
             record.array = None
         if held := self._memories.pop(record.id, None):
-            held.records.remove(record)
-            if not held.records:
-                self.forget(held.memory)
+            self._room += held[2]
+            del self.held[id(held[1])]

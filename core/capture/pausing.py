@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from types import FrameType
 from typing import TYPE_CHECKING
 
 from tensorstep.core.capture.record import Op
 from tensorstep.core.capture.watch import Watch
-from tensorstep.core.errors import describe
+from tensorstep.core.errors import FINDING, describe
 from tensorstep.core.session import on_terminal
 from tensorstep.core.verdict import Stop
 
@@ -27,6 +28,8 @@ class Pause:
     finding: object = None  # the harm or the match, if that is the cause
     reason: str = ""  # any other cause, as in "at the end of step 3"
     resumed: bool = False  # whether the program is to go on
+    attended: bool = False  # whether there was anyone to give commands
+    detached: bool = False  # whether it is to go on unwatched
     frame: FrameType | None = field(default=None, repr=False)  # on the program's own thread
 
 
@@ -42,21 +45,33 @@ def give_turn(run: Run, pause: Pause) -> bool:
     try:
         run.forget_snapshot()
         run.take_due_pause()
-        run.tell("paused", pause)
-        if settings.frontend and is_attended(run):
-            run.interacted |= pause.finding is not None
-            run.session.interact(settings.frontend)
+        with _own_streams() if settings.launched else nullcontext():
+            run.tell("paused", pause)
+            pause.attended = settings.attended or run.session.script is not None or on_terminal()
+            if settings.frontend and pause.attended:
+                run.interacted |= pause.finding is not None
+                run.session.interact(settings.frontend)
     except Exception as error:
         run.alert(f"the frontend failed and is switched off: {describe(error)}")
         settings.frontend, pause.resumed = None, pause.finding is None
     finally:
         run.forget_snapshot()
+        run.session.view = None
         run.paused, pause.frame, run.busy = outer, None, busy or run.current is not run
+    if pause.detached:  # only the program's own thread can leave the frameworks
+        run.let_go(f"nothing was checked after `detach` in step {run.step}")
+        type(run).released = run.abandon is None
     return pause.resumed
 
 
-def is_attended(run: Run) -> bool:
-    return run.settings.attended or run.session.script is not None or on_terminal()
+def stop(run: Run, pause: Pause, signal: Stop) -> None:
+    """Pause at a finding, and raise the signal unless the program is told to go on."""
+    if give_turn(run, pause):
+        return
+    run.signal = Exit(FINDING) if run.settings.ambient else signal
+    if run.settings.ambient:
+        run.let_go(f"the program was stopped in step {run.step}")
+    raise run.signal
 
 
 def halt(run: Run, pause: Pause) -> None:
@@ -65,16 +80,31 @@ def halt(run: Run, pause: Pause) -> None:
         return
     if give_turn(run, pause):
         return
-    why = "" if run.session.done or run.session.interactive else ", as no command was left"
-    if not is_attended(run):
+    why = "" if run.session.done or run.session.script is None else ", as no command was left"
+    if not pause.attended:
         why = ", at a pause without a terminal (-c gives commands)"
-    run.gap(f"the program was quit in step {run.step}{why}")
+    run.gap(gap := f"the program was quit in step {run.step}{why}")
     if run.session.script:
         run.session.script.clear()
-    signal = Exit()
-    run.add(Watch(before=lambda op: _insist(signal), optimizer=False, name="quitting"))
-    run.signal = signal
+    run.signal = signal = Exit()
+    if run.settings.ambient:  # the interpreter may live on, as a notebook's does
+        run.let_go(gap)
+    else:
+        run.add(Watch(before=lambda op: _insist(signal), optimizer=False, name="quitting"))
     raise signal
+
+
+@contextmanager
+def _own_streams() -> Iterator[None]:
+    """The program may have redirected its streams, as to a log."""
+    theirs = sys.stdin, sys.stdout, sys.stderr
+    with suppress(Exception):
+        sys.stdout.flush()
+    sys.stdin, sys.stdout, sys.stderr = sys.__stdin__, sys.__stdout__, sys.__stderr__
+    try:
+        yield
+    finally:
+        sys.stdin, sys.stdout, sys.stderr = theirs
 
 
 def _insist(signal: Stop) -> None:

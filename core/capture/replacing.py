@@ -50,7 +50,7 @@ def replace_value(run: Run, value: Value, replacement: object) -> None:
     run.replaced.add(record.id)
     if record.array is not None:
         run.window.keep(record, new)
-    if record.site.filed and run.window.is_open(record):
+    if run.recorder and record.site.listed and run.window.is_open(record):
         run.store(record, new)
     run.forget_snapshot()
     run.tell("replaced", value)

@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import os
-import sys
 import threading
-import weakref
 from collections.abc import Callable, Hashable, Sequence
 from enum import IntEnum
 from functools import partial
@@ -13,9 +10,10 @@ from time import perf_counter
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
+from tensorstep.core.capture.children import note_children
 from tensorstep.core.capture.delivery import Delivery
 from tensorstep.core.capture.imports import ImportWatcher
-from tensorstep.core.capture.pausing import Exit, Pause, give_turn, halt
+from tensorstep.core.capture.pausing import Exit, Pause, give_turn, halt, stop
 from tensorstep.core.capture.record import LiveSite, Op, Record, Value
 from tensorstep.core.capture.settings import Settings
 from tensorstep.core.capture.sites import Sites
@@ -23,7 +21,7 @@ from tensorstep.core.capture.tracer import Tracer
 from tensorstep.core.capture.watch import Watch, is_naming
 from tensorstep.core.capture.window import BATCH, Window
 from tensorstep.core.document import Document
-from tensorstep.core.errors import FINDING, TensorstepError, describe
+from tensorstep.core.errors import TensorstepError, describe
 from tensorstep.core.extensions import Backend
 from tensorstep.core.faults import explain
 from tensorstep.core.model import Array
@@ -37,13 +35,6 @@ if TYPE_CHECKING:
     from tensorstep.core.capture.recorder import Recorder
     from tensorstep.core.trace.trace import Trace
 
-_CHILDREN_UNSEEN = "ops in child processes were not seen"
-_PROCESS_LAUNCHERS = {  # each is imported only when a process is started, and does not fork
-    "multiprocessing.popen_spawn_posix",
-    "multiprocessing.popen_spawn_win32",
-    "multiprocessing.popen_forkserver",
-    "joblib.externals.loky.backend.popen_loky_posix",
-}
 _MOST_GAPS = 50
 _MOST_DEFERRED = 50_000
 
@@ -58,6 +49,7 @@ class Clock(IntEnum):
 
 class Run:
     current: Run | None = None  # frameworks are patched for the whole process, so one is active
+    released = False  # whether the user has detached from the program, and no run has begun since
 
     def __init__(self, registry: Registry, settings: Settings) -> None:
         self.registry = registry
@@ -97,7 +89,7 @@ class Run:
     def start(self, outermost: FrameType | None, *, lent: bool = False) -> None:
         """Begin watching this thread. Stacks stop short of the frame `outermost`.
 
-        `lent` is set where another thread, which may be watched, has handed over its work.
+        `lent` is set where another thread has handed over its work, and has called `inherit`.
         """
         if (outer := Run.current) and outer.thread != self.thread and not lent:
             remedy = "; close the run of ts.debug first" if outer.abandon else ""
@@ -110,24 +102,28 @@ class Run:
 
             self.recorder = Recorder(self.settings.output, self.settings, self.sources, self.alert)
             self._write(self.recorder.writer.begin)
-        if (outer := Run.current) and outer.settings.ambient and outer.paused is None:
-            outer.finish(Stop())
+        if not lent:
+            self.inherit()
         if outer := Run.current:
             outer.gap("a ts.watch, ts.record or ts.debug was checked on its own")
             self._outer = outer, outer.busy
             outer.busy = True
-        Run.current = self
-        if hasattr(os, "register_at_fork"):
-            _leave_forked_children(weakref.ref(self))
+        Run.current, Run.released = self, False
         self.imports.install()
-        for launcher in _PROCESS_LAUNCHERS - sys.modules.keys():
-            self.imports.when_imported(launcher, partial(self.gap, _CHILDREN_UNSEEN))
+        note_children(self)
         for backend in self.registry.backends.values():
             self.imports.when_imported(backend.module, partial(self._attach, backend))
         self.registry.announce("tensorstep_run_start", run=self)
         for absence in self.registry.absences():
             self.gap(absence)
         self.busy = False
+
+    def inherit(self) -> None:
+        """Take on the active run's lasting watches. A run that was there only for them ends."""
+        if outer := Run.current:
+            self.exchange((), [watch for watch in outer.watches if watch.lasting])
+            if outer.settings.ambient and outer.settings.frontend is None:
+                outer.finish(Stop())
 
     def finish(self, error: BaseException | None = None) -> None:
         """Stop watching, let the listeners conclude, and complete the trace file."""
@@ -169,9 +165,9 @@ class Run:
                 Run.current, Run.current.busy = self._outer  # type: ignore[attr-defined]
         self.sites.outermost = None
 
-    def let_go(self) -> None:
+    def let_go(self, gap: str) -> None:
         """The user lets the program run on unwatched. The run is finished when the program is."""
-        self.gap(f"nothing was checked after `detach` in step {self.step}")
+        self.gap(gap)
         self.detached = True
         self._close_batch()
         self.exchange([watch for watch in self.watches if watch.pauses or watch.hold], ())
@@ -244,7 +240,7 @@ class Run:
             if site.after and (array := value.array()) is not None:
                 if site.filed:
                     self.store(value.record, array)
-                if keeper.on:
+                if keeper.on and value.record.array is None:
                     keeper.copy(value.record, array)
         self._delivery.after(op)
 
@@ -282,7 +278,7 @@ class Run:
             for value in op.outputs:
                 value.record.kinds = next(found[tracer])
         for _, op, _ in deferred:
-            self._delivery.after(op)
+            self._delivery.after(op, late=True)
 
     def tell(self, event: str, *arguments: object, **keywords: object) -> None:
         """Call this method of every Listener."""
@@ -345,9 +341,8 @@ class Run:
         if self.settings.show:
             self.settings.show(self.session.render(finding))
             self._shown = finding
-        if not self.settings.keep_going and not give_turn(self, Pause(op, finding=finding)):
-            self.signal = Exit(FINDING) if self.settings.ambient else signal
-            raise self.signal
+        if not self.settings.keep_going:
+            stop(self, Pause(op, finding=finding), signal)
 
     def pause(self, pause: Pause | None = None) -> bool:
         """Give the frontend its turn. True if a command has told the program to go on."""
@@ -373,10 +368,11 @@ class Run:
             self._due = None
             self.remove(due)
 
-    def resume(self) -> None:
+    def resume(self, *, detached: bool = False) -> None:
         """End the frontend's turn, and let the program go on."""
         if self.paused:
             self.paused.resumed = self.session.done = True
+            self.paused.detached = detached
 
     def forget_snapshot(self) -> None:
         self._snapshot = None
@@ -433,16 +429,3 @@ class Run:
             recorder.close()
             cause = getattr(error, "strerror", None) or describe(error)
             self.alert(f"recording stopped in step {self.step} ({cause}); checking goes on")
-
-
-def _leave_forked_children(reference: weakref.ref[Run]) -> None:
-    def in_parent() -> None:
-        if (run := reference()) and Run.current is run:
-            run.gap(_CHILDREN_UNSEEN)
-
-    def in_child() -> None:
-        if (run := reference()) and Run.current is run:
-            run.recorder = None
-            run.detach()
-
-    os.register_at_fork(after_in_parent=in_parent, after_in_child=in_child)

@@ -94,6 +94,8 @@ class Watch:
     # Whether it needs the ops inside a library's optimizer, which are many. With None, each
     # optimizer's first steps are traced, and the later ones only if the watch matched in them.
     optimizer: bool | None = True
+    replaces: bool = False  # its callbacks may replace values, so compiled code must run op by op
+    lasting: bool = False  # it also serves the runs that start within its own
     enabled: bool = True  # call `run.refresh()` after changing it
     name: str = "a watch"  # what is no longer done if it fails
 
@@ -125,7 +127,7 @@ class Watch:
     @property
     def looks(self) -> bool:
         """Whether it needs to see healthy ops."""
-        return self.wants_every_output or bool(self.before or self.pause)
+        return self.wants_every_output or self.pauses or self.replaces or bool(self.before)
 
 
 def is_naming(site: Site) -> bool:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from tensorstep.core.extensions import Command, RunOption
 from tensorstep.core.hookspecs import hookimpl
+from tensorstep.core.session import Session
 
 if TYPE_CHECKING:
     from tensorstep.core.capture.run import Run
@@ -23,10 +24,9 @@ def tensorstep_cli() -> list[RunOption]:
 def tensorstep_insert_watches(run: Run) -> list[Watch]:
     from tensorstep.plugins.stepper.breakpoints import Breakpoint
     from tensorstep.plugins.stepper.live import Live
-    from tensorstep.plugins.stepper.taps import inherited_taps
 
     specs = getattr(run.settings.options, "breakpoints", None) or ()
-    return [*inherited_taps(), *map(Breakpoint, specs), Live(run).watch]
+    return [*map(Breakpoint, specs), Live(run).watch]
 
 
 @hookimpl
@@ -59,4 +59,4 @@ def _check(registry: Registry, args: Namespace) -> None:
     for text in args.breakpoints or ():
         from tensorstep.plugins.stepper.spec import Spec
 
-        Spec(text).test(registry)
+        Spec(text).test(Session(registry))

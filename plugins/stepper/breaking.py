@@ -54,7 +54,7 @@ def _break(session: Session, args: Namespace) -> BreakpointList:
     if args.spec is None:
         return _list(session)
     watch = Breakpoint(args.spec, after=args.after, temporary=args.temporary)
-    watch.spec.test(session.registry)
+    watch.spec.test(session)
     if run := session.run:
         run.add(watch)
         return _list(session)

@@ -31,7 +31,7 @@ class Placed(Watch, Listener):
 
     def added(self, run: Run) -> None:
         self.run, self._armed = run, run.step in self.spec.steps
-        self._test = self.spec.test(run.registry, run.session.namespace)
+        self._test = self.spec.test(run.session)
         self.suspicious = bool(self._test and self._test.suspicious)
 
     def step_began(self) -> None:
@@ -82,6 +82,12 @@ class Breakpoint(Placed):
             self.pause_after = self._passes
         else:
             self.pause = self._enters
+
+    def added(self, run: Run) -> None:
+        """A region in which the program stands has been entered already."""
+        super().added(run)
+        if run.paused and (op := run.paused.op) and self._armed and self._covers(op.site):
+            self._entry, self._checked = (op.site, run.step), run.count
 
     def _enters(self, op: Op) -> bool:
         if not self.spec.is_region or self.run is None:

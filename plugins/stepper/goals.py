@@ -25,7 +25,8 @@ def next_line(start: Site, first_step: int) -> Goal:
 
     def reached(site: Site, step: int) -> bool:
         is_again = site is start and site.phase is Phase.FORWARD
-        moved = _own_frames(site)[: len(line)] != line
+        frames = _own_frames(site)  # a backward op stands at its forward op's line, and calls none
+        moved = (frames if site.phase is Phase.BACKWARD else frames[: len(line)]) != line
         return moved or is_again or site.phase is not start.phase or step != first_step
 
     return reached
@@ -33,7 +34,7 @@ def next_line(start: Site, first_step: int) -> Goal:
 
 def out_of(start: Site, first_step: int, call: FrameType | None = None) -> Goal:
     """The innermost module is left, or else the phase or function. `call` is a module's frame."""
-    *callers, own = _own_frames(start) or [None]
+    callers, own = _own_frames(start)[:-1], start.frame
     if not (start.scope or call or callers or start.phase in (Phase.BACKWARD, Phase.OPTIMIZER)):
         raise TensorstepError(f"{start.name} is in no module or function; `cont` runs to the end")
 

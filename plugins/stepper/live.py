@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import re
+import sys
+from pathlib import Path
+
 from tensorstep.core.capture.pausing import Pause
 from tensorstep.core.capture.record import Op
 from tensorstep.core.capture.run import Run
 from tensorstep.core.capture.watch import Listener, Watch, is_naming, no_tensor
-from tensorstep.core.errors import NotRecordedError, TensorstepError
+from tensorstep.core.errors import NotRecordedError, TensorstepError, describe
 from tensorstep.core.model import Phase, Role, Site
 from tensorstep.core.registry import notice
 from tensorstep.core.wording import counted
@@ -28,6 +32,7 @@ class Live(Mover, Listener):
         self._steps: Steps | None = None
         self._steps_left = 0
         self._undecided = 0
+        self._problem: str | None = None  # why the filter of `run -f` failed
         self._silenced: list[Watch] = []
         self._commanded = False  # whether the coming pause answers a command
         self._reasons: list[str] = []
@@ -46,6 +51,8 @@ class Live(Mover, Listener):
     def start(self, *, stepping: bool) -> None:
         if stepping:
             self._towards(goals.after_ops(1))
+        if self._run.settings.launched and _calls_set_trace(sys.argv[0]):
+            self._run.add(Watch(no_tensor, hold=True, name="keeping values"))
 
     def position(self) -> Position:
         run, pause = self._run, self._run.paused
@@ -95,7 +102,7 @@ class Live(Mover, Listener):
 
     def detach(self) -> None:
         self._go([])
-        self._run.let_go()
+        self._run.resume(detached=True)
 
     # What the run tells
 
@@ -110,7 +117,6 @@ class Live(Mover, Listener):
             self._run.refresh()
 
     def paused(self, pause: Pause) -> None:
-        self._run.session.view = None
         run, steps, commanded = self._run, self._steps, self._commanded
         self._reasons = self._count_hits(pause)
         self._goal, self._steps, self._commanded = None, None, False
@@ -133,13 +139,15 @@ class Live(Mover, Listener):
     def finish(self, error: BaseException | None) -> None:
         run, sites = self._run, list(self._run.sites)
         self._report_undecided(self._steps)
-        if run.detached or run.signal:  # the rest of the program might have matched
+        if run.detached or (run.signal and run.abandon):
             return
+        ending = " before the program was stopped" if run.signal else ""
         last = max(run.outcome.steps - 1, 0)
         for watch in run.watches:
             if isinstance(watch, Breakpoint) and not watch.hits and watch.enabled:
                 kind = "the target" if watch in self._own else "the breakpoint"
-                notice(f"{kind} {watch.name!r} never matched: {watch.why_unmatched(sites, last)}")
+                why = watch.why_unmatched(sites, last)
+                notice(f"{kind} {watch.name!r} never matched{ending}: {why}")
         if self._steps and self._steps.filter:
             notice(f"no tensor passed {self._steps.filter.name}")
         for name, tracer in run.tracers.items():
@@ -175,12 +183,18 @@ class Live(Mover, Listener):
                     return True
             except NotRecordedError:
                 self._undecided += 1
+            except TensorstepError as error:  # going on would pass for "no tensor passed"
+                self._problem = describe(error)
+                return True
         return False
 
     def _count_hits(self, pause: Pause) -> list[str]:
         reasons = [pause.reason] * bool(pause.reason)
+        problem, self._problem = self._problem, None
         for watch in pause.causes:
-            if watch is not self._each_op:
+            if problem and watch in self._own:
+                reasons.append(problem)
+            elif watch is not self._each_op:
                 reasons.append(reason_for(self.breakpoints, watch))
             if isinstance(watch, Breakpoint):
                 watch.hits += 1
@@ -200,6 +214,12 @@ def live_of(run: Run) -> Live:
         if isinstance(watch.listener, Live):
             return watch.listener
     raise TensorstepError("stepping is switched off in this run")
+
+
+def _calls_set_trace(script: str) -> bool:
+    """Its pause is to show the values from before it, so these must be kept from the start."""
+    path = Path(script)
+    return path.is_file() and bool(re.search(rb"(?m)^[^#\n]*\bset_trace\(", path.read_bytes()))
 
 
 def _is_optimizers(site: Site) -> bool:

@@ -119,12 +119,14 @@ def _detach(session: Session, args: Namespace) -> None:
 def _target(session: Session, text: str | None, *, before: bool) -> Breakpoint | None:
     if text is None:
         return None
-    (spec := Spec(text)).test(session.registry)
+    (spec := Spec(text)).test(session)
     return Breakpoint(text, after=not (before or spec.is_region), temporary=True)
 
 
 def _listing(args: Namespace) -> str | None:
     wanted = args.dtype and f"__import__('re').match({args.dtype!r}, dtype)"
+    if args.dtype and args.dtype.isalnum():  # the same, and easier to read in the listing
+        wanted = f"dtype.startswith({args.dtype!r})"
     options = [("-n", args.name), ("-t", args.op), ("-f", wanted)]
     given = "".join(f" {flag}={quote(text)}" for flag, text in options if text)
     return f"lt --step -1{given}" if given else None

@@ -90,7 +90,7 @@ class Position(Result):
             line = [opening[self.state], node_span(self.name)._replace(link=None)]
             line.append(f"  ({self.phase}, step {self.step})")
         else:
-            line = [f"{self.state.capitalize()}  (step {self.step})"]
+            line = [f"{self.state.capitalize()} in step {self.step}"]
         if self.file and self.line:
             line += [" at ", line_span(self.file, self.line)]
         return [*line, *(Span(f"  [{reason}]", Style.STRONG) for reason in self.reasons)]

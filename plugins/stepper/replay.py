@@ -47,7 +47,7 @@ class Replay(Mover):
         ops = self.ops
         if self.cursor is None:
             hint = "`step` and `cont` begin at the first op, `back` and `reverse-cont` at the last"
-            return Position("at the end", int(ops.steps[-1]) if len(ops) else 0, [hint])
+            return Position("the trace ends", int(ops.steps[-1]) if len(ops) else 0, [hint])
         first = (outputs := ops.outputs(self.cursor))[0]
         frame = first.site.frame
         lines = ops.trace.source.get(frame.file, {}) if frame else {}
@@ -95,6 +95,7 @@ class Replay(Mover):
             asked = self._screened(asked if goal is None else asked[asked <= goal], steps.filter)
             if (found := next(self._passing(asked, steps.filter, steps.tensors), None)) is not None:
                 goal, reason = found, f"a tensor passed {steps.filter.name}"
+        self._session.opening = [steps.listing] if steps.listing else []
         return self._move(1, goal, reason, breaking=not steps.unwatched)
 
     def to_birth(self) -> Position:
@@ -177,7 +178,7 @@ class Replay(Mover):
         return self.position()
 
     def _hit(self, watch: Breakpoint, direction: int, limit: int | None) -> int | None:
-        test = watch.spec.test(self._session.registry)
+        test = watch.spec.test(self._session)
         if watch not in self._candidates:
             self._candidates[watch] = self._screened(self._ops_of(watch), test)
         ahead = self._beyond(self._candidates[watch], direction)
@@ -208,7 +209,7 @@ class Replay(Mover):
         if test is None or test.screen is None or not len(ops):
             return ops
         possible = np.logical_or(*test.screen(self.ops.trace))
-        return ops[np.logical_or.reduceat(possible, self.ops.starts)[ops]]  # type: ignore[no-any-return]
+        return ops[np.logical_or.reduceat(possible, self.ops.starts)[ops]]
 
     def _passing(
         self, ops: Iterable[int], test: Filter | None, wanted: Callable[[Tensor], bool]

@@ -17,7 +17,7 @@ from tensorstep.plugins.stepper.movers import mover_of
 from tensorstep.plugins.stepper.ops import Ops
 from tensorstep.plugins.stepper.replay import Replay
 
-_AROUND = 12  # ops on each side of the current one, for a person at a terminal
+_AROUND = 8  # ops on each side of the current one, for a person at a terminal
 _LEGEND = "--> here   H value held   U consumed   O overridden   P input   ? as in the last step"
 
 
@@ -97,7 +97,7 @@ def _coming(run: Run, ops: Ops, made: Array) -> list[tuple[Site, str]]:
 
 def _bounds(args: Namespace, total: int, here: int, interactive: bool) -> range:
     lower, upper = args.lower_bound, args.upper_bound
-    if lower is None and upper is None and interactive and total > 3 * _AROUND:
+    if lower is None and upper is None and interactive and total > 2 * _AROUND + 1:
         lower, upper = max(here - _AROUND, 0), here + _AROUND + 1
     if not (chosen := range(total)[lower:upper]) and total:
         raise TensorstepError(f"the bounds hold no op; the step has ops 0 to {total - 1}")

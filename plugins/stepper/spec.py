@@ -11,7 +11,7 @@ from tensorstep.core.facts import FACTS, TensorFacts
 from tensorstep.core.filter import Filter, filter_named
 from tensorstep.core.grammar import words_of
 from tensorstep.core.model import Frame, Phase, Role, Site, Tensor
-from tensorstep.core.registry import Registry
+from tensorstep.core.session import Session
 
 SPEC_HELP = """SPEC is any of these, and an op must fit all that are given:
   head/linear          an op, its tensor (head/linear:0), or a module
@@ -30,7 +30,6 @@ _STEPS = re.compile(r"(\d{1,18})?(:(\d{1,18})?)?")
 _IS_PATTERN = re.compile(r"[\\^$*+?{}\[\]|()]")
 
 Statement = Callable[[Frame], tuple[int, int]]
-Variables = Callable[[], Mapping[str, object]]
 
 
 class Spec:
@@ -83,8 +82,9 @@ class Spec:
             return True
         return self.name == tensor.name
 
-    def test(self, registry: Registry, variables: Variables = dict) -> Filter | None:
+    def test(self, session: Session) -> Filter | None:
         """The condition: a filter, or an expression that may also use what `eval` may."""
+        registry = session.registry
         if (text := self.condition) is None:
             return None
         try:
@@ -93,7 +93,7 @@ class Spec:
             if re.fullmatch(r"[\w-]+([:=][^=].*|\(.*\))?", text) and "`" not in text:
                 raise  # it was meant as a filter
         function = registry.first("tensorstep_compile", object, expression=text)
-        return Filter(text, lambda tensor: function(_Names(registry, tensor, variables)))
+        return Filter(text, lambda tensor: function(_Names(session, tensor)))
 
     def _is_named(self, site: Site) -> bool:
         name = self.name or ""
@@ -124,22 +124,28 @@ class Spec:
 class _Names(Mapping[str, object]):
     """A tensor's facts and filters, in front of variables that are looked up only if need be."""
 
-    def __init__(self, registry: Registry, tensor: Tensor, variables: Variables) -> None:
-        self._registry, self._tensor, self._variables = registry, tensor, variables
-        self._facts = TensorFacts(tensor)
+    def __init__(self, session: Session, tensor: Tensor) -> None:
+        self._session, self._tensor, self._facts = session, tensor, TensorFacts(tensor)
 
     def __getitem__(self, name: str) -> object:
         if name in FACTS:
             return self._facts[name]
-        if name in self._registry.filters:
-            return filter_named(self._registry, name).passes(self._tensor)
-        return self._variables()[name]
+        if name in self._session.registry.filters:
+            return filter_named(self._session.registry, name).passes(self._tensor)
+        return self._others(name)[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in FACTS or name in self._others(str(name))
 
     def __iter__(self) -> Iterator[str]:
-        return iter([*FACTS, *self._variables()])
+        return iter([*FACTS, *self._session.variables()])
 
     def __len__(self) -> int:
-        return len(FACTS) + len(self._variables())
+        return len(FACTS) + len(self._session.variables())
+
+    def _others(self, name: str) -> Mapping[str, object]:
+        """A tensor by name takes a snapshot of the run, which a variable can do without."""
+        return self._session.namespace() if name.startswith("`") else self._session.variables()
 
 
 def is_within(scope: str, outer: str) -> bool:

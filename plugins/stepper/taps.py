@@ -33,6 +33,7 @@ class Tap(Placed):
             raise TensorstepError(f"a tap needs a function of (context, value), not {function!r}")
         super().__init__(pattern)
         self.context = SimpleNamespace()
+        self.lasting = self.replaces = True
         self.after, self.name = self._call, f"the tap on {self.spec.text}"
         self._function = function
         self._runs: list[Run] = []
@@ -94,11 +95,6 @@ class Tap(Placed):
 class _FigureKey(tuple[Tap, str, int]):
     def __str__(self) -> str:
         return self[1]
-
-
-def inherited_taps() -> list[Tap]:
-    """Those of the run within which a new one starts."""
-    return [watch for watch in Run.current.watches if isinstance(watch, Tap)] if Run.current else []
 
 
 def _figure_numbers() -> set[int]:

@@ -9,7 +9,7 @@ from .api import (
 from .core.capture.debug import FINISHED as FINISHED, PAUSED as PAUSED, Debug as Debug
 from .core.capture.interrupts import pausing_at_ctrl_c as pausing_at_ctrl_c
 from .core.capture.keeper import Keeper as Keeper
-from .core.capture.pausing import Pause as Pause
+from .core.capture.pausing import Exit as Exit, Pause as Pause
 from .core.capture.program import Program as Program
 from .core.capture.record import (
     LiveSite as LiveSite,
@@ -19,6 +19,7 @@ from .core.capture.record import (
     Value as Value,
     strided_positions as strided_positions,
 )
+from .core.capture.recorder import record_columns as record_columns
 from .core.capture.replacing import inject as inject, replace_value as replace_value
 from .core.capture.run import Clock as Clock, Run as Run
 from .core.capture.settings import Settings as Settings
@@ -172,7 +173,12 @@ from .core.statistics import (
     widened as widened,
 )
 from .core.trace.arrays import Entry as Entry, build_trace as build_trace
-from .core.trace.columns import Columns as Columns, Form as Form, stats_columns as stats_columns
+from .core.trace.columns import (
+    Columns as Columns,
+    Form as Form,
+    edge_columns as edge_columns,
+    stats_columns as stats_columns,
+)
 from .core.trace.graph import (
     Neighbour as Neighbour,
     Node as Node,

@@ -22,7 +22,7 @@ from tensorstep.core.errors import TensorstepError
 from tensorstep.core.grammar import quote
 from tensorstep.core.model import Array
 from tensorstep.core.registry import Registry
-from tensorstep.core.session import on_terminal
+from tensorstep.core.session import Session, on_terminal
 from tensorstep.core.source import without_our_frames
 from tensorstep.core.trace.opening import open_trace
 from tensorstep.core.trace.trace import Trace
@@ -123,10 +123,12 @@ def debug(
 
 def set_trace() -> None:
     """Pause at the next op. Where nothing is being watched, watching begins here."""
+    if Run.released and not hasattr(sys, "ps1"):  # only at a Python prompt does a new program begin
+        return
     run = _run_of_this_thread()
     if run.settings.frontend is None:
-        full_screen = "tui" in run.registry.frontends and on_terminal()
-        run.settings.frontend = run.registry.frontend("tui" if full_screen else "plain")
+        name = "tui" if on_terminal() else "notebook" if "ipykernel" in sys.modules else "plain"
+        run.settings.frontend = run.registry.frontend(name)
         run.settings.attended = True  # as pdb does, it takes commands from piped input too
         if run.settings.ambient:
             run.settings.keep_going = False
@@ -144,7 +146,7 @@ def tap(pattern: str, fn: Callable[[Any, Array], object]) -> Tap:
     from tensorstep.plugins.stepper.taps import Tap
 
     watch = Tap(pattern, fn)
-    watch.spec.test(Run.current.registry if Run.current else Registry())
+    watch.spec.test(Run.current.session if Run.current else Session(Registry()))
     (Run.current or _run_of_this_thread()).add(watch)
     return watch
 
@@ -157,7 +159,7 @@ def open(path: str | os.PathLike[str]) -> Trace:
 def _run_of_this_thread() -> Run:
     """The active run; or a new one, which lasts until the program exits."""
     if run := Run.current:
-        if run.thread != threading.get_ident() and (run.paused or not run.busy):
+        if run.thread != threading.get_ident():
             remedy = "; close the run of ts.debug first" if run.abandon else ""
             raise TensorstepError(f"tensorstep is watching another thread{remedy}")
         return run

@@ -1,0 +1,124 @@
+"""What a step and running to a breakpoint cost: python benchmarks/stepping.py"""
+
+import os
+
+os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
+
+import argparse
+import contextlib
+import io
+import statistics
+import time
+
+import numpy as np
+import torch
+from models import MODELS, training_step
+
+import tensorstep as ts
+
+STEP_TARGET = 0.5  # ms beyond the op
+RUNNING_TARGET = 1.15  # times what watching costs
+STEPS = {"mlp": 40, "gpt": 4, "conv": 8, "numpy": 300}
+
+
+def chain(x, length):
+    for _ in range(1):  # so that it is all one step
+        for _ in range(length):
+            x = x * 1.0
+
+
+def step_cost(x, at, *, screen):
+    """The median milliseconds of one step beyond its op, after `at` ops."""
+    start = time.process_time()
+    chain(x, 1000)
+    op = (time.process_time() - start) / 1000
+    with ts.debug(chain, x, at + 300, break_immediately=True) as run:
+        run.step(at)
+        times = []
+        for _ in range(200):
+            start = time.process_time()
+            run.step()
+            if screen:
+                str(run.display())
+            times.append(time.process_time() - start)
+    return (statistics.median(times) - op) * 1000
+
+
+def numpy_step():
+    """A two-layer network of width 128, batch 64, with gradients written out."""
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(2, 64, 128))
+    weights = list(rng.normal(size=(2, 128, 128)) / 12)
+
+    def step():
+        hidden = np.tanh(x @ weights[0])
+        error = (hidden @ weights[1] - y) / 64
+        weights[0] -= 0.01 * x.T @ (error @ weights[1].T * (1 - hidden**2))
+        weights[1] -= 0.01 * hidden.T @ error
+
+    return step
+
+
+def train(step, count, clock):
+    for number in range(count + 3):  # the first steps name every site, and fill the window
+        if number == 3:
+            clock.append(time.process_time())
+        step()
+    clock.append(time.process_time())
+    np.cumsum(np.ones(2))
+
+
+def seconds_to_reach(step, count, spec):
+    """Without a spec, the same under ts.watch."""
+    clock = []
+
+    def wait(session):
+        session.execute("cont")
+
+    settings = ts.Settings(frontend=wait, attended=True)
+    settings.options.breakpoints = [spec] if spec else []
+    run = ts.Run(ts.Registry(), settings)
+    with contextlib.redirect_stderr(io.StringIO()):
+        run.start(None)
+        try:
+            train(step, count, clock)
+        finally:
+            run.finish()
+    return clock[1] - clock[0]
+
+
+def verdict(figure, target):
+    return f"target {target}: {'met' if figure <= target else 'MISSED'}"
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("models", nargs="*", default=[*MODELS, "numpy"])
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--only-running", action="store_true")
+    args = parser.parse_args()
+    print("One step, beyond its op")
+    for name, x in (("torch", torch.ones(8)), ("numpy", np.ones(8))) * (not args.only_running):
+        for at in (100, 100_000):
+            bare, shown = (step_cost(x, at, screen=screen) for screen in (False, True))
+            figures = f"{bare:.3f} ms, with its screen {shown:.3f} ms"
+            print(f"  {name} at op {at:<8,}{figures}  {verdict(shown, STEP_TARGET)}")
+    print("Running to a breakpoint, against watching")
+    last_line = max(line for *_, line in train.__code__.co_lines() if line)
+    specs = {"watch": None, "name": "cumsum", "line": f"stepping.py:{last_line}"}
+    for name in args.models:
+        step, count = numpy_step() if name == "numpy" else training_step(name), STEPS[name]
+        specs["step"] = f"step={count + 3}"
+        times = {kind: [] for kind in specs}
+        for _ in range(args.rounds):  # interleaved, so that drift hits all alike
+            for kind, spec in specs.items():
+                times[kind].append(seconds_to_reach(step, count, spec))
+        watching = statistics.median(times.pop("watch"))
+        print(f"  {name}: watching {watching / count * 1000:.2f} ms a step")
+        for kind, seconds in times.items():
+            ratio = statistics.median(seconds) / watching
+            print(f"    by {kind:6}{ratio:5.2f}x  {verdict(ratio, RUNNING_TARGET)}")
+
+
+if __name__ == "__main__":
+    main()
