@@ -1,6 +1,7 @@
 """The commands that were typed, in one file for every frontend and session."""
 
 from contextlib import suppress
+from itertools import groupby
 from pathlib import Path
 
 from platformdirs import user_data_path
@@ -15,7 +16,7 @@ def load_history() -> list[str]:
         lines = _path().read_text("utf-8", "replace").splitlines()
         if len(lines) > 2 * _KEPT:
             _path().write_text("".join(f"{line}\n" for line in lines[-_KEPT:]), "utf-8")
-    return lines[-_KEPT:]
+    return [line for line, _ in groupby(lines[-_KEPT:])]
 
 
 def remember(line: str) -> None:

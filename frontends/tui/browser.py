@@ -80,7 +80,8 @@ class Browser:
         if now.finding and now.finding != before.finding:
             lines = [*(line for line in lines if line != now.explain), now.explain]
         repeated = session.repeated
-        for line in lines or ["why" if now.state == "ended" else "lt"]:
+        usual = "why" if now.state == "ended" else "where -b" if session.run else "lt"
+        for line in lines or [usual]:
             self._execute(line)
         session.repeated = repeated if now.finding == before.finding else ""
         if session.run is None and session.trace.warnings:

@@ -101,12 +101,13 @@ def hints(browser: Browser, width: int, is_typing: bool) -> list[Row]:
     elif is_typing:
         keys = [("Tab", "complete"), ("↑↓", "history"), ("Ctrl-C", "clear"), ("F1", "keys")]
     else:
-        again = "next match" if browser.repeat == "/" else printable(browser.repeat)
-        keys = [("Enter", again)] if again else []
+        again = "next match" if browser.repeat == "/" else f"{printable(browser.repeat)} again"
+        keys = [("Enter", again)] if browser.repeat else []
         if browser.situation.state.startswith("paused") and not browser.situation.finding:
-            keys += [hint for hint in (("s", "step"), ("c", "continue")) if hint[0] != again]
-        keys += [("?", "help"), ("F1", "keys"), ("Tab", "links"), ("←→", "screens")]
+            keys += [("s", "step")] * (not browser.repeat) + [("c", "continue")]
+        keys += [("?", "help"), ("F1", "keys")]
         keys += [("Ctrl-O", "output")] * bool(browser.session.run)
+        keys += [("Tab", "links"), ("←→", "screens")]
         keys += [("Ctrl-D", "quit"), ("/", "search")]
         keys += [("F2", "select text" if browser.takes_mouse else "mouse")]
     row: list[Piece] = []

@@ -32,12 +32,12 @@ _resumed: dict[Session, "_Terminal"] = {}  # what is kept until the next pause
 def take_turn(session: Session) -> None:
     terminal = _resumed.pop(session, None) or _Terminal(session)
     _resumed.clear()
-    try:
-        with terminal.browser.worker.taking_signals():
-            terminal.serve()
-    except Terminated:
-        signal.raise_signal(signal.SIGTERM)
-        session.done = True
+    while not session.done:
+        try:
+            with terminal.browser.worker.taking_signals():
+                terminal.serve()
+        except Terminated:
+            signal.raise_signal(signal.SIGTERM)  # a program that survives it is still paused
     if _is_resumed(session):
         _resumed[session] = terminal
 

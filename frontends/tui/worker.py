@@ -7,8 +7,8 @@ program's.
 import signal
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from queue import SimpleQueue
+from contextlib import ExitStack, contextmanager, suppress
+from queue import Empty, SimpleQueue
 from typing import TypeAlias
 
 from tensorstep.core.progress import Progress
@@ -40,6 +40,9 @@ class Worker:
 
     def cancel(self) -> None:
         """Only this thread gets the signal: the program's child processes would die of it."""
+        with suppress(Empty):  # what was typed ahead counted on this job
+            while True:
+                self._jobs.get_nowait()
         if self._is_cancellable and (thread := threading.main_thread().ident):
             signal.pthread_kill(thread, signal.SIGINT)
 

@@ -3,6 +3,7 @@
 import math
 from argparse import Namespace
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 
@@ -58,14 +59,14 @@ def _heatmap(session: Session, args: Namespace) -> Matrix:
     if down * across * layers == 1:
         return Matrix(subject, as_reals(array).reshape(rows, columns), (1, 1), 1)
     stack = array.reshape(layers, rows, columns)
-    tall = down * max(_PIECE // (down * columns), 1)
-    deep = max(_PIECE // (rows * columns), 1)
+    wide = min(across * max(_PIECE // (down * across), 1), columns)
+    tall, deep = down * max(_PIECE // (down * wide), 1), max(_PIECE // (rows * columns), 1)
     cells = np.zeros((-(-rows // down), -(-columns // across)))
-    pieces = [(layer, row) for layer in range(0, layers, deep) for row in range(0, rows, tall)]
-    for layer, row in counting(pieces, "pieces", len(pieces)):
-        piece = _pooled(as_reals(stack[layer : layer + deep, row : row + tall]), down, across)
-        band = slice(row // down, row // down + piece.shape[1])
-        cells[band] = _pooled(np.concatenate([cells[None, band], piece]).T, 1, len(piece) + 1).T[0]
+    pieces = list(product(range(0, layers, deep), range(0, rows, tall), range(0, columns, wide)))
+    for z, y, x in counting(pieces, "pieces", len(pieces)):
+        piece = _pooled(as_reals(stack[z : z + deep, y : y + tall, x : x + wide]), down, across)
+        part = cells[y // down :, x // across :][: piece.shape[1], : piece.shape[2]]
+        part[:] = _pooled(np.concatenate([part[None], piece]).T, 1, len(piece) + 1).T[0]
     return Matrix(subject, cells, (down, across), layers)
 
 

@@ -100,6 +100,12 @@ def test_pooling_loses_no_spike_and_no_nan():
     assert text.endswith("·N")
 
 
+def test_a_long_vector_is_one_row():
+    value = np.ones(128 * 30_000, np.float16)
+    value[100 * 30_000] = np.inf
+    assert drawn("heatmap x", value)[0].cells.tolist() == [[1] * 100 + [np.inf] + [1] * 27]
+
+
 def test_plot_of_a_number():
     result, text = drawn("plot x", 4.0, 3.0, 2.0, 1.0, np.nan)
     np.testing.assert_array_equal(result.curves["value"], [4, 3, 2, 1, np.nan])

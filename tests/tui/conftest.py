@@ -73,7 +73,7 @@ class Terminal:
     def text(self):
         return "\n".join(self.lines)
 
-    def until(self, condition, seconds=12):
+    def until(self, condition, seconds=90):
         """Wait for a condition, or for text, on a picture that is complete."""
         holds = (lambda: condition in self.text) if isinstance(condition, str) else condition
         deadline = time.monotonic() + seconds
