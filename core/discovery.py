@@ -7,7 +7,7 @@ import importlib.util
 import os
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from importlib.machinery import ModuleSpec, PathFinder
 from importlib.metadata import EntryPoint, distributions
@@ -71,7 +71,7 @@ def installed_plugins(report: Callable[[str], None]) -> dict[str, list[Plugin]]:
     return groups
 
 
-def plugin_named(text: str) -> Plugin:
+def _plugin_named(text: str) -> Plugin:
     """A file or a module. One that does not exist is refused now, a broken one on loading."""
     if text.endswith(".py") or os.sep in text:
         path = os.path.abspath(os.path.expanduser(text))
@@ -92,7 +92,10 @@ def plugin_named(text: str) -> Plugin:
 
 
 def plugin_of(thing: object, name: str | None = None) -> Plugin:
-    """A module, class or object with hooks, one hook function, or one thing that a hook gives."""
+    """Anything that `register` takes, but for the name of an installed plugin."""
+    if isinstance(thing, str):
+        named = _plugin_named(thing)
+        return replace(named, name=name or named.name)
     hooks = thing
     if isinstance(thing, FunctionType):
         hooks = SimpleNamespace(**{thing.__name__: _marked(thing)})

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from tensorstep.core.model import Tensor
     from tensorstep.core.trace.trace import Trace
 
-_LINES_TRIED = 50  # of a renderer's Document, while the next renderer can still take over
+_LINES_TRIED = 50  # of a Document, while its maker is known and another renderer can take over
 
 
 def guarded(item: Any, plugin: Plugin) -> Any:
@@ -40,10 +40,7 @@ def guarded(item: Any, plugin: Plugin) -> Any:
 def checked_answer(answer: Any, plugin: Plugin) -> Any:
     """The same for the answer to a hook that takes the first one."""
     if isinstance(answer, Document):
-        for block in answer.blocks:
-            if isinstance(block, Text | Table):
-                require(block.rows, Sequence)
-        list(islice(answer.lines(), _LINES_TRIED))
+        _try_out(answer)
     elif hasattr(answer, "columns"):
         answer.read = guard(answer.read, _Who("the trace reader", plugin))
     return answer
@@ -103,7 +100,16 @@ def _check_names(item: Any) -> None:
             raise ValueError(f"{name!r} is not one word, so nobody could type it")
 
 
+def _try_out(document: Document) -> None:
+    for block in require(document.blocks, Sequence):
+        if isinstance(block, Text | Table):
+            require(block.rows, Sequence)
+    list(islice(document.lines(), _LINES_TRIED))
+
+
 def _command_result(result: object) -> object:
+    if isinstance(result, Document):
+        _try_out(result)
     if result is None or is_dataclass(result):
         return result
     return require(result, str | Result, "a str, a dataclass or a Document")

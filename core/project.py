@@ -119,7 +119,7 @@ def _setting(key: str, value: object) -> tuple[str, Any]:
 
 
 def _texts(value: object) -> list[str]:
-    items = list(value) if isinstance(value, list | tuple) else [value]
+    items: list[Any] = list(value) if isinstance(value, list | tuple) else [value]
     if not all(isinstance(item, str) for item in items):
         raise TensorstepError(f"{value!r} is not a string or a list of strings")
     return items

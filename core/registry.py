@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, TypeVar
 from weakref import WeakSet, WeakValueDictionary
@@ -18,7 +18,6 @@ from tensorstep.core.discovery import (
     PLUGINS,
     Plugin as Plugin,
     installed_plugins,
-    plugin_named,
     plugin_of,
 )
 from tensorstep.core.document import printable
@@ -37,9 +36,17 @@ AUTOLOAD_VARIABLE = "TENSORSTEP_DISABLE_PLUGIN_AUTOLOAD"
 HOOKS = [name for name in vars(hookspecs) if name.startswith("tensorstep_")]
 _TABLES = ("filters", "commands", "backends", "frontends", "command_line")
 
-# What the user has asked for in this process, by name: a plugin to add, or an installed one to
-# switch on or off. Every registry follows it.
-_wishes: dict[str, Plugin | bool] = {}
+
+@dataclass
+class _Process:
+    """What the user has asked for in this process, by name. Every registry follows it."""
+
+    added: dict[str, Plugin] = field(default_factory=dict)
+    switched: dict[str, bool] = field(default_factory=dict)  # installed plugins, on or off
+    told: set[str] = field(default_factory=set)  # problems; each registry finds them again
+
+
+_process = _Process()
 _registries: WeakSet[Registry] = WeakSet()
 
 
@@ -54,49 +61,44 @@ def register(plugin: T, name: str | None = None) -> T:
     Give a module, class or object with hooks, a hook function, a Filter, Command, Backend or
     Frontend, or any text that `-p` takes. It is returned, so this also works as a decorator.
     """
-    installed = _installed_names() if isinstance(plugin, str) else []
-    if not isinstance(plugin, str):
-        made = plugin_of(plugin, name)
-        _wish(made.name, made)
-    elif plugin.startswith("no:"):
+    if isinstance(plugin, str) and plugin.startswith("no:"):
         unregister(plugin.removeprefix("no:"))
-    elif plugin in installed:
-        _wish(plugin, True)
+    elif isinstance(plugin, str) and plugin in _installed_names():
+        _process.switched[plugin] = True
+        _spread(plugin)
     else:
-        made = plugin_named(plugin)
-        made.name = name or made.name
-        _wish(made.name, made)
+        made = plugin_of(plugin, name)
+        _process.added[made.name] = made
+        _spread(made.name)
     return plugin
 
 
 def unregister(name: str) -> None:
     """Take back a registered plugin, or switch off an installed one, as `-p no:NAME` does."""
-    if isinstance(_wishes.get(name), Plugin):
-        _wish(name, None)
-    elif name in (installed := _installed_names()):
-        _wish(name, False)
-    else:
-        raise TensorstepError(unknown("plugin", name, list({*installed, *_wishes})))
+    if not _process.added.pop(name, None):
+        if name not in (installed := _installed_names()):
+            raise TensorstepError(unknown("plugin", name, list({*installed, *_process.added})))
+        _process.switched[name] = False
+    _spread(name)
 
 
 @contextmanager
 def temporary_plugins() -> Iterator[None]:
-    """What is registered or switched off in this block is undone at its end."""
-    before = dict(_wishes)
+    """Registries made after this block know nothing of what it registered or switched off."""
+    global _process
+    before, _process = _process, _Process(dict(_process.added), dict(_process.switched))
     try:
         yield
     finally:
-        _wishes.clear()
-        _wishes.update(before)
+        _process = before
 
 
-def _wish(name: str, wish: Plugin | bool | None) -> None:
-    if wish is None:
-        del _wishes[name]
-    else:
-        _wishes[name] = wish
-    for registry in list(_registries):
+def _spread(name: str) -> None:
+    _process.told.clear()
+    for registry in (registries := list(_registries)):
         registry.follow(name)
+    if not registries:
+        Registry(autoload=False)  # so that a fault is told now
 
 
 def _installed_names() -> list[str]:
@@ -119,20 +121,20 @@ class Registry:
         installed = installed_plugins(self.report)
         self.plugins, self.frontend_plugins = installed[PLUGINS], installed[FRONTENDS]
         self._follow_installed()
-        for name in list(_wishes):
+        for name in list(_process.added):
             self.follow(name)
         _registries.add(self)
 
     def register(self, hooks: object, name: str | None = None) -> None:
         """Add a plugin to this registry alone."""
-        self._add(plugin_named(hooks) if isinstance(hooks, str) else plugin_of(hooks, name))
+        self._add(plugin_of(hooks, name))
 
     def follow(self, name: str) -> None:
         """Take over what the user has asked for under this name."""
         if earlier := self._wished.pop(name, None):
             self._unload(earlier)
             self.plugins.remove(earlier)
-        if isinstance(wish := _wishes.get(name), Plugin):
+        if wish := _process.added.get(name):
             self._wished[name] = replace(wish)
             self._add(self._wished[name])
         self._follow_installed()
@@ -187,7 +189,7 @@ class Registry:
         who = f"frontend {name} ({plugin.package})"
         try:
             interact: Any = found.interact if isinstance(found, Frontend) else found.load()
-            return interact if plugin.built_in else guard(interact, who)  # type: ignore[no-any-return]
+            return interact if plugin.built_in else guard(interact, who)
         except (Exception, SystemExit) as error:
             plugin.error = explain(error)
             raise TensorstepError(f"{who} failed to load: {plugin.error}") from error
@@ -252,16 +254,18 @@ class Registry:
     def report(self, problem: str) -> None:
         if problem not in self.problems:
             self.problems.append(problem)
-            notice(problem)
+            if problem not in _process.told:
+                _process.told.add(problem)
+                notice(problem)
 
     # Internals
 
     def _follow_installed(self) -> None:
         for plugin in (*self.plugins, *self.frontend_plugins):
             if plugin.entry:
-                wish, is_frontend = _wishes.get(plugin.name), plugin.entry.group == FRONTENDS
+                is_frontend = plugin.entry.group == FRONTENDS
                 by_default = self._autoload or plugin.built_in or is_frontend
-                plugin.off = not (wish if isinstance(wish, bool) else by_default)
+                plugin.off = not _process.switched.get(plugin.name, by_default)
                 if plugin.off:
                     self._unload(plugin)
                 elif plugin.hooks is None and plugin.error is None and not is_frontend:

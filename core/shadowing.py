@@ -41,7 +41,7 @@ def shield(folder: str | None = None) -> None:
             _set_aside.update(_take({name}))
         _clashes.add(name)
     if _clashes and builtins.__import__ is not _import_for_either:
-        _import, builtins.__import__ = builtins.__import__, _import_for_either  # type: ignore[assignment]
+        _import, builtins.__import__ = builtins.__import__, _import_for_either
 
 
 class libraries_only:

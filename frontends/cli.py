@@ -23,7 +23,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = sys.argv[1:] if argv is None else argv
     args = None
     try:
-        with _plugins_for(words) as (registry, parser):
+        with temporary_plugins(), _plugins_for(words) as (registry, parser):
             args = parser.parse_args(words)
             if args.subcommand is None:
                 parser.print_help()
@@ -48,7 +48,7 @@ def _plugins_for(words: Sequence[str]) -> Iterator[tuple[Registry, argparse.Argu
     if not any(word.startswith(("-p", TRACEBACK)) for word in words):
         yield (registry := Registry()), build_parsers(registry)[0]
         return
-    with temporary_plugins(), ExitStack() as stack:
+    with ExitStack() as stack:
         # Third parties load last, so that one which is switched off is not even imported.
         registry = Registry(autoload=False)
         flags = list(plugin_flags(words, build_parsers(registry)[1]))
@@ -113,7 +113,7 @@ def build_parsers(
                 registry.report(f"{item.name} of {registry.owner(item)} failed: {explain(error)}")
                 if item is not command:
                     options.remove(item)  # its check would look for options that are not there
-    return parser, choices.choices
+    return parser, dict(choices.choices)
 
 
 def choose_frontend(registry: Registry, args: argparse.Namespace) -> Callable[[Session], object]:

@@ -1,6 +1,7 @@
 """A bad plugin costs one line that names its package, and everything else goes on."""
 
 import textwrap
+from itertools import count
 
 import pytest
 
@@ -59,6 +60,7 @@ FAILING_COMMANDS = [
     (command("exit(1)"), "bad", "SystemExit"),
     (command("{1, 2}"), "bad", "it gave set, not a str, a dataclass or a Document"),
     (command("''", ", arguments=lambda parser: parser.nope"), "bad", "AttributeError"),
+    (command("ts.Document(['text'])"), "bad", "has no attribute 'lines'"),
     (command(LATE), "bad", "ZeroDivisionError"),
     (filter("lambda t: 1 / 0"), "lt -f bad", "ZeroDivisionError"),
     (filter("lambda t: t.value() < 0"), "lt -f bad", "truth value"),
@@ -69,7 +71,7 @@ FAILING_COMMANDS = [
 ]
 
 
-@pytest.mark.parametrize(("source", "cause"), HARMLESS_TO_OTHERS.items(), ids=range(22))
+@pytest.mark.parametrize(("source", "cause"), HARMLESS_TO_OTHERS.items(), ids=count())
 def test_the_rest_work(cli, install, recorded, source, cause):
     words = "open", recorded, "-c", "lt -f 'min < 0 or has_nan'", "-c", "pt sub"
     expected = cli(*words).out
@@ -81,7 +83,7 @@ def test_the_rest_work(cli, install, recorded, source, cause):
     assert "bad (pkg-bad 1.2)" in line and cause in line
 
 
-@pytest.mark.parametrize(("source", "line", "cause"), FAILING_COMMANDS, ids=range(11))
+@pytest.mark.parametrize(("source", "line", "cause"), FAILING_COMMANDS, ids=count())
 def test_a_failure_is_told_and_the_debugger_goes_on(cli, install, recorded, source, line, cause):
     install("bad", source)
     ran = cli("open", recorded, "-c", line, "-c", "eval 6 * 7")

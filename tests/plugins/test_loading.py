@@ -223,3 +223,22 @@ def test_a_class_is_a_plugin_too():
     with pytest.raises(ts.HarmError), np.errstate(all="ignore"), ts.watch():
         program(np.ones(2) - 2)
     assert events == ["start", "sqrt"]
+
+
+def test_a_working_copy_can_stand_in_for_its_installed_version(cli, install, recorded):
+    install("mine", CONTRACT)
+    Path("mine").mkdir()
+    Path("mine/hooks.py").write_text(CONTRACT.replace("} tensors", "} things"))
+    Path("mine/__init__.py").write_text("from .hooks import *")
+    ran = cli("open", "-p", "no:mine", "-p", "./mine", recorded, "-c", "count")
+    assert ran.out.endswith(" things\n") and not ran.err
+
+
+def test_a_fault_is_told_at_once_and_only_once(capsys, recorded):
+    @ts.register
+    def tensorstep_filtres():
+        pass
+
+    assert "did you mean tensorstep_filters" in capsys.readouterr().err
+    assert ts.open(recorded).registry.problems
+    assert capsys.readouterr().err == ""

@@ -66,6 +66,9 @@ def test_expected_nan():
 def test_healthy():
     assert np.exp(np.log(np.zeros(2))).sum() == 0
 
+def test_shapes():
+    torch.ones(2, 3) @ torch.ones(4, 5)
+
 def test_other_failure():
     assert np.ones(2).sum() == 3
 
@@ -118,13 +121,25 @@ def test_the_verdict_is_in_the_tests_report(output, test, op, file, text):
 def test_other_tests_end_as_they_would(output):
     for test in ("test_left_alone", "test_expected_nan", "test_healthy"):
         assert f"PASSED test_it.py::{test}\n" in output
-    assert "7 failed, 3 passed, 1 skipped, 1 xfailed in" in output
+    assert "8 failed, 3 passed, 1 skipped, 1 xfailed in" in output
     report = report_of(output, "test_other_failure")
     assert "assert np.float64(2.0) == 3" in report and "Born in" not in report
 
 
+def test_an_op_that_raised_is_shown_with_its_operands(output):
+    assert "Operand 2 is float32[4, 5]" in report_of(output, "test_shapes")
+
+
+def test_verdicts_come_back_from_the_workers_of_xdist(tmp_path):
+    (tmp_path / "test_it.py").write_text(
+        f"{HELPERS}def test_it(): assert normalise(np.zeros(1)) > 0"
+    )
+    ran = run_pytest(tmp_path, "--tensorstep", "-n1")
+    assert "Born in  div" in ran.stdout and "in 1 test, harm in 1." in ran.stdout, ran.stdout
+
+
 def test_the_summary_tells_what_was_checked(output):
-    assert re.search(r"\d+ ops checked in 11 tests, harm in 7\.\n=", output), output
+    assert re.search(r"\d+ ops checked in 12 tests, harm in 7\.\n=", output), output
     assert "test_it.py::test_known did not fail, but:\nNaN" in output
 
 

@@ -22,7 +22,7 @@ from tensorstep.core.document import (
     Tree,
 )
 from tensorstep.core.errors import TensorstepError
-from tensorstep.core.extensions import Command
+from tensorstep.core.extensions import Command, Result, View
 from tensorstep.core.session import Session
 from tensorstep.testing.debugger import Debugger
 
@@ -30,6 +30,16 @@ from tensorstep.testing.debugger import Debugger
 @dataclass
 class _Measured:
     furlongs: int
+
+
+@dataclass
+class _Late(Result):
+    """It fails only once it is shown."""
+
+    rows: Sequence[str]
+
+    def document(self, view: View) -> Document:
+        return Document([Text(self.rows)])
 
 
 class _Stranger:
@@ -60,7 +70,7 @@ _ANSWERS: dict[str, Callable[[], object]] = {
     "nothing": lambda: None,
     "refusal": _refuse,
     "crash": _crash,
-    "late": lambda: Document([Text(Lazy(_refuse, [0]))]),
+    "late": lambda: _Late(Lazy(_refuse, [0])),
     "hostile": lambda: "before\x1b]0;title\x07\u202e<script>after",
     **{name: partial(Document, [block]) for name, block in _BLOCKS.items()},
 }
