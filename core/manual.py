@@ -29,7 +29,7 @@ def table_of(commands: Iterable[Command]) -> Table:
     rows: list[list[str | Span]] = [
         [
             Span(command.name, Style.NAME, f"help {quote(command.name)}"),
-            ", ".join(command.aliases),
+            ", ".join(sorted(command.aliases, key=len)[:2]),  # `help COMMAND` has them all
             command.help.partition("\n")[0],
         ]
         for command in commands
