@@ -1,5 +1,10 @@
 """tfdbg's public names: `import tensorstep.tfdbg as tf_debug`. Reading needs no TensorFlow."""
 
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any
+
+from tensorstep.core.errors import TensorstepError
 from tensorstep.plugins.tfdbg.datum import (
     DebugTensorDatum,
     InconvertibleTensorProto,
@@ -25,3 +30,40 @@ __all__ = [
     "load_tensor_from_event_file",
     "reconstruct_non_debug_graph_def",
 ]
+
+# What needs TensorFlow is imported on first use, from these modules of its backend.
+_LIVE = {
+    "DumpingDebugHook": "dumping",
+    "DumpingDebugWrapperSession": "dumping",
+    "LocalCLIDebugHook": "local_cli",
+    "LocalCLIDebugWrapperSession": "local_cli",
+    "NodeStepper": "node_stepper",
+    "WatchOptions": "watches",
+    "add_debug_tensor_watch": "watches",
+    "watch_graph": "watches",
+    "watch_graph_with_blacklists": "watches",
+    "watch_graph_with_denylists": "watches",
+}
+__all__ += list(_LIVE) if find_spec("tensorflow") else []
+
+
+class _NeedsTensorFlowError(TensorstepError, AttributeError):
+    """An AttributeError too, so that `hasattr` and `help` work without TensorFlow."""
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LIVE:
+        remote = name.startswith(("Grpc", "TensorBoard"))
+        hint = "; DumpingDebugWrapperSession and `tensorstep open` debug a remote job" * remote
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}{hint}")
+    if not find_spec("tensorflow"):
+        raise _NeedsTensorFlowError(
+            f"{name} needs TensorFlow: pip install 'tensorstep[tensorflow]'"
+        )
+    return getattr(
+        import_module(f"tensorstep.plugins.backends.tensorflow.compat.{_LIVE[name]}"), name
+    )
+
+
+def __dir__() -> list[str]:
+    return sorted({*__all__, *_LIVE})

@@ -1,0 +1,1 @@
+"""The interfaces of tfdbg and tdb that need TensorFlow."""

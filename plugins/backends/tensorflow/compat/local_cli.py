@@ -1,0 +1,252 @@
+"""tfdbg's CLI wrapper and hook: a screen before a `Session.run`, and one after it."""
+
+import json
+import threading
+from argparse import SUPPRESS, ArgumentParser, Namespace
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tensorstep.core.errors import TensorstepError, compile_pattern, describe
+from tensorstep.core.extensions import Command
+from tensorstep.core.filter import Filter, filter_named
+from tensorstep.core.grammar import quote
+from tensorstep.core.model import Tensor
+from tensorstep.core.registry import Registry, notice
+from tensorstep.core.session import Session
+from tensorstep.core.trace.trace import Tensors, Trace
+from tensorstep.plugins.backends.tensorflow.compat.calls import ArgumentError, Call
+from tensorstep.plugins.backends.tensorflow.compat.capture import Capture
+from tensorstep.plugins.backends.tensorflow.compat.screens import (
+    CallInfo,
+    Datum,
+    OpFailure,
+    Screen,
+    offer,
+    short_description,
+)
+from tensorstep.plugins.backends.tensorflow.compat.stepper_screen import step_through
+from tensorstep.plugins.backends.tensorflow.compat.watches import Choice, allowing
+from tensorstep.plugins.backends.tensorflow.compat.wrapper import (
+    Debugger,
+    DebugHook,
+    WrapperSession,
+    unused_folder,
+)
+
+TensorFilter = Callable[[Any, Any], object]
+_FRONTENDS = {"curses": "tui", "readline": "plain"}
+_RUN_HELP = """Run the coming Session.run, and look at its tensors.
+
+The name, type and dtype filters choose the tensors that are listed, and that -f asks."""
+
+
+@dataclass
+class _Order:
+    """What the user has asked for. Without `times` it lasts until a tensor passes the filter."""
+
+    times: int | None = 1
+    looks: bool = True
+    steps: bool = False
+    is_watched: Choice = lambda *texts: True
+    filter: Filter | None = None
+    listing: str = "lt"
+    excluded: str | None = None
+
+
+class LocalCli(Debugger):
+    def __init__(
+        self, dump_root: Any, ui_type: str, thread_name_filter: str | None, config_file_path: Any
+    ) -> None:
+        super().__init__(thread_name_filter)
+        if dump_root:
+            unused_folder(dump_root, "dump_root")
+        self._registry = registry = Registry()
+        try:
+            self._frontend = registry.frontend(_FRONTENDS.get(ui_type, ui_type))
+        except TensorstepError as error:
+            raise ArgumentError(f"ui_type: {error}") from None
+        self._config = Path(config_file_path).expanduser() if config_file_path else None
+        self._capture = Capture(registry)
+        self._filters: dict[str, Filter] = {}
+        self._order: _Order | None = None
+        self._is_off = False
+        self._terminal = threading.Lock()
+
+    def add_tensor_filter(self, name: str, function: TensorFilter) -> None:
+        if not isinstance(name, str) or not callable(function):
+            raise TypeError(
+                "add_tensor_filter takes a name, and a function of a datum and a tensor"
+            )
+        if not name:
+            raise ArgumentError("a tensor filter needs a name")
+
+        def passes(tensor: Tensor) -> object:
+            return function(datum := Datum(tensor), datum.get_tensor())
+
+        text = (function.__doc__ or "").strip().partition("\n")[0]
+        self._filters[name] = Filter(name, passes, text, needs_value=True)
+
+    def run(self, call: Call, fetches: Any, feed_dict: Any) -> Any:
+        # Another thread must not wait here: it may be filling the queue that this run reads.
+        if self._is_off or not self._terminal.acquire(blocking=False):
+            return call.run()
+        try:
+            return self._debug(call, self.run_call_count)
+        finally:
+            self._terminal.release()
+
+    def _debug(self, call: Call, number: int) -> Any:
+        self._registry.filters.update(self._filters)
+        if self._order is None:
+            self._show("run-start", call, number, self._capture.before(call, number), "run_info")
+        if (order := self._order) is None:
+            return call.run()
+        if order.times is not None:
+            order.times -= 1
+        if order.times == 0:
+            self._order = None
+        if order.steps:
+            title = f"stepper: {short_description(call, number)}"
+            return step_through(call, title, self._frontend, self._filters)
+        if not order.looks or (order.times and not order.filter):
+            return call.run()
+        captured = self._capture.run(call, number, order.is_watched, once=not order.filter)
+        if captured.error:
+            failure = OpFailure.of(captured.error, captured.trace)
+            self._show("run-end", call, number, captured.trace, "op_error", failure=failure)
+            raise captured.error
+        if order.filter and _passes(order.filter, order.excluded, captured.trace):
+            self._show("run-end", call, number, captured.trace, order.listing, alarm=True)
+        elif order.times == 0:
+            self._show("run-end", call, number, captured.trace, "lt")
+        return captured.results
+
+    def _show(
+        self,
+        moment: str,
+        call: Call,
+        number: int,
+        trace: Trace,
+        opening: str,
+        *,
+        alarm: bool = False,
+        failure: OpFailure | None = None,
+    ) -> None:
+        """Leaving a screen without an order lets the program go on by itself."""
+        screen, info = Screen(self._registry, trace), CallInfo.of(call, number)
+        screen.title = trace.info["program"] = f"{moment}: {short_description(call, number)}"
+        screen.opening, screen.alarm = [opening], alarm or failure is not None
+        commands = [
+            Command("run", self._on_run, _RUN_HELP, ["r"], _run_arguments),
+            Command("run_info", lambda *_: info, "Show this call's fetches and feeds.", ["ri"]),
+            Command("invoke_stepper", self._on_step, "Take the coming run node by node.", ["s"]),
+            Command(
+                "op_error", lambda *_: failure or "No op has failed.", "Explain an op's error."
+            ),
+        ]
+        offer(self._registry, commands)
+        self._order = None
+        try:
+            self._configure(screen)
+            screen.interact(self._frontend)
+        except Exception as error:
+            notice(f"the frontend failed: {describe(error)}")
+        if self._order is None:
+            self._is_off = True
+            cause = "" if screen.done else "no command is left, so "
+            notice(f"{cause}the program goes on without the debugger")
+
+    def _configure(self, screen: Screen) -> None:
+        if path := self._config:
+            screen.preferences.path = path
+            saved = json.loads(path.read_bytes()) if path.exists() else {}
+            screen.preferences.update({k: saved[k] for k in screen.preferences if k in saved})
+
+    def _on_run(self, session: Session, args: Namespace) -> None:
+        if args.profile:
+            raise TensorstepError("there is no profiler here; TensorBoard has one")
+        if args.times is not None and args.times < 1:
+            raise TensorstepError(f"-t takes a count of 1 or more, not {args.times}")
+        if args.excluded and not args.filter:
+            raise TensorstepError("-fenn needs -f FILTER")
+        if args.no_debug and args.filter:
+            raise TensorstepError("-n looks at no tensor, so it takes no filter")
+        order = _Order(args.times or (None if args.filter else 1), looks=not args.no_debug)
+        order.is_watched = allowing(
+            args.node_name_filter, args.op_type_filter, args.tensor_dtype_filter
+        )
+        if args.filter:
+            order.filter, order.listing = (
+                filter_named(session.registry, args.filter),
+                f"lt -f {quote(args.filter)}",
+            )
+        if args.excluded:
+            order.excluded = compile_pattern(args.excluded).pattern
+            order.listing += f" -fenn {quote(args.excluded)}"
+        self._order, session.done = order, True
+
+    def _on_step(self, session: Session, args: Namespace) -> None:
+        self._order, session.done = _Order(steps=True), True
+
+
+class LocalCLIDebugWrapperSession(WrapperSession):
+    """Opens the debugger around each `run`. Values stay in memory, so `dump_root` is not used."""
+
+    def __init__(
+        self,
+        sess: Any,
+        dump_root: Any = None,
+        ui_type: str = "curses",
+        thread_name_filter: str | None = None,
+        config_file_path: Any = None,
+        log_usage: bool = True,
+    ) -> None:
+        self._cli = LocalCli(dump_root, ui_type, thread_name_filter, config_file_path)
+        super().__init__(sess, self._cli)
+
+    def add_tensor_filter(self, filter_name: str, tensor_filter: TensorFilter) -> None:
+        """Offer `tensor_filter(datum, tensor)` to `run -f` and `lt -f`."""
+        self._cli.add_tensor_filter(filter_name, tensor_filter)
+
+
+class LocalCLIDebugHook(DebugHook):
+    """The CLI wrapper, as a hook of a MonitoredSession."""
+
+    def __init__(
+        self,
+        ui_type: str = "curses",
+        dump_root: Any = None,
+        thread_name_filter: str | None = None,
+        config_file_path: Any = None,
+    ) -> None:
+        self._cli = LocalCli(dump_root, ui_type, thread_name_filter, config_file_path)
+        super().__init__(self._cli)
+
+    def add_tensor_filter(self, filter_name: str, tensor_filter: TensorFilter) -> None:
+        """Offer `tensor_filter(datum, tensor)` to `run -f` and `lt -f`."""
+        self._cli.add_tensor_filter(filter_name, tensor_filter)
+
+
+def _passes(filter: Filter, excluded: str | None, trace: Trace) -> bool:
+    """A filter that fails stops the runs too, and its listing then shows the error."""
+    rows = trace.tensors.rows
+    if pattern := excluded and compile_pattern(excluded):
+        rows = rows[~trace.rows_where(lambda site: pattern.match(site.name))[rows]]
+    try:
+        return len(Tensors(trace, rows).split(filter)[0]) > 0
+    except TensorstepError:
+        return True
+
+
+def _run_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("-t", "--times", type=int, metavar="N", help="this many calls; look at the last")
+    add("-n", "--no_debug", action="store_true", help="look at no tensor")
+    add("-f", "--till_filter_pass", dest="filter", metavar="FILTER", help="until a tensor passes")
+    add("-fenn", "--filter_exclude_node_names", dest="excluded", metavar="RE", help="not of these")
+    add("--node_name_filter", metavar="RE", help="only nodes whose names match")
+    add("--op_type_filter", metavar="RE", help="only ops that match")
+    add("--tensor_dtype_filter", metavar="RE", help="only dtypes that match")
+    add("-p", "--profile", action="store_true", help=SUPPRESS)

@@ -1,0 +1,207 @@
+"""The nodes of a `Session.run` as steps, in the order of their dependencies.
+
+A step is one node, unless nodes hand each other something that cannot leave a session between two
+runs: the inside of a loop of TensorFlow 1, a TensorArray, a list of tensors. Those go together.
+"""
+
+import heapq
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import filterfalse
+from typing import TypeVar
+
+from tensorstep.core.graph_ops import FORWARDING_OPS
+from tensorstep.plugins.backends.tensorflow import op_types, private
+from tensorstep.plugins.backends.tensorflow.compat.calls import ArgumentError
+from tensorstep.plugins.backends.tensorflow.fetches import _depths as depths
+from tensorstep.plugins.backends.tensorflow.graphs import Function, Node, Port
+from tensorstep.plugins.backends.tensorflow.values import RESOURCE, VARIANT
+
+PLACEHOLDERS = ("Placeholder", "PlaceholderV2")
+VARIABLES = (*op_types.REF_VARIABLES, "VarHandleOp")
+_SHORT_LIVED = ("Anonymous", "Stack", "TemporaryVariable", "TensorArray")
+
+T = TypeVar("T")
+
+
+@dataclass(eq=False)
+class Step:
+    nodes: list[Node]
+    needs: list["Step"] = field(default_factory=list)
+    users: list["Step"] = field(default_factory=list)
+    number: int = -1
+    variables: frozenset[Node] = frozenset()  # those that it gets a handle of
+    writes: bool = False  # whether it may change them
+    follows: frozenset[Node] = frozenset()  # variables that may be changed by what it needs
+
+
+class Schedule:
+    def __init__(self, function: Function) -> None:
+        self._depths = depths(function)
+        self.nodes: dict[str, Node] = {node.name: node for node in function.nodes}
+        self.ports: dict[str, Port] = {
+            label: (node, slot) for node in function.nodes for slot, label in enumerate(node.labels)
+        }
+        self.handles: dict[Node, Node] = {}  # what a session can make again, and where it is from
+        for node in filterfalse(self.is_inside, function.nodes):
+            if (
+                not node.inputs
+                and self._gives_handle(node)
+                and not node.op.startswith(_SHORT_LIVED)
+            ):
+                self.handles[node] = node
+            elif (
+                node.op == "Identity"
+                and node.dtypes[0] == RESOURCE
+                and node.inputs[0][0] in self.handles
+            ):
+                self.handles[node] = self.handles[node.inputs[0][0]]
+        self.step_of = {node: Step([node]) for node in function.nodes}
+        for node in function.nodes:
+            self._join([node, *self._tied_to(node)])
+        self.steps = self._ordered()
+        while bound := [s for s in self.steps if self._is_bound(s) and self.repeated_by(s)]:
+            self._join([*bound[0].nodes, *self.repeated_by(bound[0])])
+            self.steps = self._ordered()
+
+    def is_inside(self, node: Node) -> bool:
+        """Whether it lies in a loop or a branch of TensorFlow 1."""
+        return self._depths[node] > 0
+
+    def is_portable(self, port: Port) -> bool:
+        """Whether its value can be taken out of a session."""
+        node, slot = port
+        return node.dtypes[slot] not in (RESOURCE, VARIANT) and not self.is_inside(node)
+
+    def is_fed(self, node: Node, position: int) -> bool:
+        """Whether a session is given this input of a node, if another step has made it."""
+        port = node.inputs[position]
+        is_reference = position < _reference_count(node.op) and node.definition is not None
+        return self.is_portable(port) and port[0] not in self.handles and not is_reference
+
+    def run_with(self, step: Step) -> list[Node]:
+        """All that a session runs for a step: it follows control edges whatever is fed."""
+
+        def unfed(node: Node) -> Iterator[Node]:
+            if node.op not in PLACEHOLDERS and node.definition is not None:
+                yield from node.controls
+                yield from (p[0] for at, p in enumerate(node.inputs) if not self.is_fed(node, at))
+
+        return list(reached(step.nodes, unfed))
+
+    def repeated_by(self, step: Step) -> list[Node]:
+        """The effects of earlier steps that a session would repeat for this one."""
+        others = (node for node in self.run_with(step) if self.step_of[node] is not step)
+        return [node for node in others if self.has_effect(node)]
+
+    def has_effect(self, node: Node) -> bool:
+        if node.definition is None or node in self.handles:
+            return False
+        if node.functions:
+            return any(self.has_effect(inner) for inner in _within(node) if inner is not node)
+        harmless = node.op in (*op_types.READS, "Assert") or node.op in FORWARDING_OPS
+        return op_types.is_stateful(node.op) and not harmless
+
+    def _gives_handle(self, node: Node) -> bool:
+        signature = private.op_definition(node.op) if node.definition else None
+        is_reference = signature and any(output.is_ref for output in signature.output_arg)
+        return bool(is_reference) or RESOURCE in node.dtypes
+
+    def _tied_to(self, node: Node) -> Iterator[Node]:
+        yield from filter(self.is_inside, node.controls)
+        for position, (source, _) in enumerate(node.inputs):
+            if not self.is_fed(node, position) and source not in self.handles:
+                yield source
+
+    def _is_bound(self, step: Step) -> bool:
+        """Whether it uses state that only the user's session has, and that cannot be copied."""
+        inner = (inner for node in step.nodes for inner in _within(node))
+        draws = any(node.definition and "seed2" in node.definition.attr for node in inner)
+        return draws or any(source.op not in VARIABLES for source in self._handles_of(step))
+
+    def _handles_of(self, step: Step) -> set[Node]:
+        sources = (source for node in step.nodes for source, _ in node.inputs)
+        return {self.handles[source] for source in sources if source in self.handles}
+
+    def _join(self, nodes: Iterable[Node]) -> None:
+        largest, *others = sorted({self.step_of[n] for n in nodes}, key=lambda s: -len(s.nodes))
+        for step in others:
+            largest.nodes += step.nodes
+            self.step_of.update(dict.fromkeys(step.nodes, largest))
+
+    def _ordered(self) -> list[Step]:
+        """What lies between the parts of a step, as between a loop and its gradient, joins it."""
+        steps = self._linked()
+        for node in [step.nodes[0] for step in steps if len(step.nodes) > 1]:
+            step = self.step_of[node]
+            between = set(reached([step], lambda s: s.needs))
+            if len(between := between.intersection(reached([step], lambda s: s.users))) > 1:
+                self._join(step.nodes[0] for step in between)
+                steps = self._linked()
+        # Updates wait for as long as they can, so that all reads see the values from before them.
+        waiting = {step: len(step.needs) for step in steps}
+        ready = [(step.writes, at, step) for at, step in enumerate(steps) if not step.needs]
+        places = {step: at for at, step in enumerate(steps)}
+        ordered: list[Step] = []
+        while ready:
+            step = heapq.heappop(ready)[2]
+            step.number = len(ordered)
+            ordered.append(step)
+            changed = step.follows | step.variables if step.writes else step.follows
+            for user in step.users:
+                user.follows = user.follows | changed if user.follows else changed
+                waiting[user] -= 1
+                if not waiting[user]:
+                    heapq.heappush(ready, (user.writes, places[user], user))
+        if stuck := next((step for step in steps if waiting[step]), None):
+            raise ArgumentError(f"{stuck.nodes[0].name} depends on its own output")
+        return ordered
+
+    def _linked(self) -> list[Step]:
+        members: dict[Step, list[Node]] = defaultdict(list)
+        for node, step in self.step_of.items():
+            members[step].append(node)
+        for step, nodes in members.items():
+            step.nodes, step.users, step.follows = nodes, [], frozenset()
+            step.variables = frozenset(n for n in self._handles_of(step) if n.op in VARIABLES)
+            inner = (inner for node in nodes for inner in _within(node))
+            step.writes = bool(step.variables) and any(_writes(node.op) for node in inner)
+        for step, nodes in members.items():
+            sources = (self.step_of[source] for node in nodes for source in sources_of(node))
+            step.needs = [need for need in dict.fromkeys(sources) if need is not step]
+            for need in step.needs:
+                need.users.append(step)
+        return list(members)
+
+
+def reached(roots: Iterable[T], onward: Callable[[T], Iterable[T]]) -> Iterator[T]:
+    """The roots and all that they lead to, once each."""
+    pending = list(dict.fromkeys(roots))
+    seen = set(pending)
+    while pending:
+        yield (item := pending.pop())
+        for other in onward(item):
+            if other not in seen:
+                seen.add(other)
+                pending.append(other)
+
+
+def sources_of(node: Node) -> Sequence[Node]:
+    return [*(source for source, _ in node.inputs), *node.controls]
+
+
+def _within(node: Node) -> Iterator[Node]:
+    yield node
+    for function in node.functions:
+        yield from function.all_nodes()
+
+
+def _reference_count(op: str) -> int:
+    signature = private.op_definition(op)
+    return sum(argument.is_ref for argument in signature.input_arg) if signature else 0
+
+
+def _writes(op: str) -> bool:
+    only_looks = op in FORWARDING_OPS or op == "IsVariableInitialized"
+    return op_types.writes(op) or (op_types.takes_reference(op) and not only_looks)

@@ -1,0 +1,188 @@
+"""The screens of the CLI wrapper: the usual commands, with a title and a few of their own."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from tensorstep.core.document import Block, Document, Line, Source, Span, Style, Text
+from tensorstep.core.extensions import Command, Result, View
+from tensorstep.core.grammar import quote
+from tensorstep.core.model import Tensor
+from tensorstep.core.registry import Registry
+from tensorstep.core.session import Session
+from tensorstep.core.spans import line_span, node_span
+from tensorstep.core.trace.trace import Trace
+from tensorstep.core.wording import format_type
+from tensorstep.plugins.backends.tensorflow.compat.calls import Call, cause_of
+from tensorstep.plugins.backends.tensorflow.compat.running import as_array
+
+_MOST_LISTED = 20
+_ADVICE = {
+    "run": "run this call, and look at its tensors",
+    "run -n": "run it without looking",
+    "run -t 10": "run 10 calls, and look at the last",
+    "run -f has_inf_or_nan": "run until a tensor passes a filter; `help filters` lists them",
+    "invoke_stepper": "take this call node by node",
+    "exit": "let the program go on without the debugger",
+}
+
+
+class Screen(Session):
+    """`title` heads the first thing that it shows. With `alarm` the title is red."""
+
+    title = ""
+    alarm = False
+    _is_titled = False
+
+    def lines(self, prompt: Any = None) -> Iterator[str]:
+        while self.opening and not self.run:  # as tfdbg does, also for commands from a pipe
+            yield self.opening.pop(0)
+        yield from super().lines(prompt)
+
+    def render(self, result: object) -> Document:
+        document = super().render(result)
+        blocks = list(document.blocks)
+        if not self._is_titled:
+            style = Style.ALARM if self.alarm else Style.STRONG
+            blocks.insert(0, Text([Span(f"--- {self.title} ---", style)]))
+            self._is_titled = True
+        return replace(document, blocks=blocks, alarm=document.alarm or self.alarm)
+
+
+def offer(registry: Registry, commands: Iterable[Command]) -> None:
+    """These commands take their names and aliases over from any others."""
+    table = registry.commands
+    taken = {name: command for command in commands for name in (command.name, *command.aliases)}
+    for other in {id(command): command for command in table.values()}.values():
+        if other.name in taken:
+            for name in other.aliases:
+                table.pop(name, None)
+        elif not taken.keys().isdisjoint(other.aliases):
+            kept = replace(other, aliases=[name for name in other.aliases if name not in taken])
+            table.update(dict.fromkeys((kept.name, *kept.aliases), kept))
+    table.update(taken)
+
+
+def short_description(call: Call, number: int) -> str:
+    def some(names: Sequence[str], one: str, many: str) -> str:
+        return f"1 {one} ({names[0][:60]})" if len(names) == 1 else f"{len(names)} {many}"
+
+    feeds = some([tensor.name for tensor in call.fed], "feed", "feeds")
+    return f"run #{number}: {some(call.fetch_names, 'fetch', 'fetches')}; {feeds}"
+
+
+@dataclass(frozen=True)
+class CallInfo(Result):
+    """`feeds` has the dtype and shape of each fed value."""
+
+    run: int
+    fetches: list[str]
+    feeds: dict[str, str]
+
+    @classmethod
+    def of(cls, call: Call, number: int) -> "CallInfo":
+        forms = {
+            tensor.name: format_type(tensor.dtype.base_dtype.name, as_array(array).shape)
+            for tensor, array in zip(call.fed, call.feeds.values(), strict=True)
+        }
+        return cls(number, call.fetch_names, forms)
+
+    def document(self, view: View) -> Document:
+        fetches: list[Line] = [["  ", Span(n, Style.NAME, f"ni {quote(n)}")] for n in self.fetches]
+        feeds: list[Line] = [
+            ["  ", Span(name, Style.NAME, f"pf {quote(name)}"), f"  {form}"]
+            for name, form in self.feeds.items()
+        ]
+        advice: list[Line] = [
+            ["  ", Span(line, Style.NAME, line), " " * (23 - len(line)), Span(text, Style.FAINT)]
+            for line, text in _ADVICE.items()
+        ]
+        heading = Span(f"Session.run() call #{self.run}", Style.STRONG)
+        rows = [heading, "Fetches:", *fetches, "Feeds:", *(feeds or ["  none"]), "", *advice]
+        return Document([Text(rows)], "run_info")
+
+
+@dataclass(frozen=True)
+class OpFailure(Result):
+    """`operands` has the dtype and shape of each input of the node that the run got to."""
+
+    error: str
+    message: str
+    node: str | None = None
+    op: str | None = None
+    file: str | None = None
+    line: int | None = None
+    source: str | None = None
+    operands: Sequence[tuple[str, str | None]] = ()
+
+    @classmethod
+    def of(cls, error: Any, trace: Trace) -> "OpFailure":
+        message = cause_of(error)
+        found = trace.sites_by_name.get(error.op.name) if error.op is not None else None
+        if not found:
+            return cls(type(error).__name__, message)
+        site = trace.sites[found[0]]
+        file, line = site.frame[:2] if site.frame else (None, None)
+        source = trace.source.get(file or "", {}).get(line or 0)
+        made = {name: trace.executions(name)[-1] for name in site.inputs if name in trace}
+        operands = [
+            (n, format_type(made[n].dtype, made[n].shape) if n in made else None)
+            for n in site.inputs
+        ]
+        return cls(type(error).__name__, message, site.name, site.op, file, line, source, operands)
+
+    def document(self, view: View) -> Document:
+        headline: list[str | Span] = (
+            [node_span(self.node), f" ({self.op})"] if self.node else ["The run"]
+        )
+        headline.append(Span(f" raised {self.error}", Style.ALARM))
+        if self.file and self.line:
+            headline += [" at ", line_span(self.file, self.line)]
+        blocks: list[Block] = [Text([headline])]
+        if self.file and self.line and self.source:
+            blocks.append(Source(self.file, [(self.line, self.source)], self.line))
+        rows: list[Line] = [f"  {self.message}"]
+        for name, form in self.operands[:_MOST_LISTED]:
+            link = f"pt {quote(name)}" if form else None
+            rows.append(
+                [
+                    Span("  in  ", Style.FAINT),
+                    Span(name, Style.NAME, link),
+                    f"  {form or 'not seen'}",
+                ]
+            )
+        node = quote(self.node or "")
+        commands = [f"ni -a -t {node}", f"li -r {node}"] * bool(self.node) + ["lt"]
+        links: list[str | Span] = []
+        for command in commands:
+            links += [Span(command, Style.NAME, command), "    "]
+        rows += [
+            "",
+            links[:-1],
+            Span("The error is raised when you leave this screen.", Style.FAINT),
+        ]
+        return Document([*blocks, Text(rows)], "op error", alarm=True)
+
+
+class Datum:
+    """What tfdbg's filters get beside the value."""
+
+    debug_op = "DebugIdentity"
+    file_path = None
+
+    def __init__(self, tensor: Tensor) -> None:
+        self._tensor = tensor
+        self.node_name, self.output_slot = tensor.site.name, tensor.slot
+        self.tensor_name = f"{self.node_name}:{self.output_slot}"
+        self.watch_key = f"{self.tensor_name}:{self.debug_op}"
+        self.device_name = tensor.site.device or "/job:localhost/replica:0/task:0/device:CPU:0"
+        self.timestamp = round(getattr(tensor, "time", 0) * 1e6)  # since the run began
+
+    @property
+    def dump_size_bytes(self) -> int:
+        return self._tensor.value().nbytes
+
+    def get_tensor(self) -> Any:
+        return np.array(self._tensor.value())

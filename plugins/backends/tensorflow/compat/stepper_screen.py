@@ -1,0 +1,251 @@
+"""`invoke_stepper`: a walk as a program for the stepper, which pauses it before each node.
+
+A graph is known in advance and can be computed in any order, so three commands can do more than
+in other programs: `lsn` lists what is to come, `cont` runs only what its target needs, and
+`inject` takes a tensor that has been read already.
+"""
+
+import sys
+from argparse import ArgumentParser, Namespace
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+import tensorflow as tf
+
+from tensorstep.core.capture.pausing import Exit, Pause
+from tensorstep.core.capture.record import Op
+from tensorstep.core.capture.run import Run
+from tensorstep.core.capture.settings import Settings
+from tensorstep.core.capture.watch import Watch, no_tensor
+from tensorstep.core.document import Document, Lazy, Span, Style, Table, Text
+from tensorstep.core.errors import TensorstepError
+from tensorstep.core.extensions import Result, View
+from tensorstep.core.filter import Filter
+from tensorstep.core.grammar import quote
+from tensorstep.core.registry import Registry, notice
+from tensorstep.core.session import Session
+from tensorstep.core.verdict import Stop
+from tensorstep.plugins.backends.tensorflow.compat.calls import ArgumentError, Call, cause_of
+from tensorstep.plugins.backends.tensorflow.compat.schedule import PLACEHOLDERS, Step
+from tensorstep.plugins.backends.tensorflow.compat.screens import Screen, offer
+from tensorstep.plugins.backends.tensorflow.compat.walk import Walk
+from tensorstep.plugins.backends.tensorflow.graphs import Node
+from tensorstep.plugins.backends.tensorflow.node_sites import NodeSites
+from tensorstep.plugins.backends.tensorflow.reporter import Reporter
+from tensorstep.plugins.backends.tensorflow.values import TensorValue, array_of
+
+_CONT_HELP = """Run what a node or a tensor needs, and print it. Without one, go on to a breakpoint.
+
+At the end, another `cont` or `exit` gives the results to the program."""
+_INJECT_HELP = """Replace a tensor until the end of this run. EXPR is as for `eval`.
+
+What was computed from it is due again. Updates among that are taken back first."""
+_LEGEND = (
+    "--> next   P placeholder   U cannot be replaced   H value held   O overridden   D changed"
+)
+
+
+def step_through(
+    call: Call, title: str, frontend: Callable[[Session], object], filters: Mapping[str, Filter]
+) -> list[Any]:
+    """However the user leaves, the rest is run, and the program gets its results."""
+    walk, registry = Walk(call), Registry()
+    registry.backends = {}  # the nodes are reported here, and nothing else is watched
+    registry.filters.update(filters)
+    run = Run(registry, Settings(title, frontend=frontend, attended=True, keep_going=True))
+    run.settings.options.step = True
+    run.session = screen = Screen(registry, run=run)
+    screen.title = title
+    run.add(Watch(no_tensor, hold=True, name="keeping values"))
+    stepping = _Stepping(walk, run)
+    run.start(sys._getframe())
+    try:
+        with suppress(Exit):
+            stepping.go()
+    finally:
+        run.finish(Stop())
+    return walk.finish()
+
+
+@dataclass(frozen=True)
+class SortedNodes(Result):
+    """Each node has its number, name, op type and marks. `next` is the number of the next one."""
+
+    nodes: Sequence[tuple[int, str, str, str]]
+    total: int
+    next: int | None
+
+    def document(self, view: View) -> Document:
+        def cells(node: tuple[int, str, str, str]) -> list[str | Span]:
+            number, name, op, marks = node
+            link = f"{'pt' if 'H' in marks else 'cont'} {quote(name)}"
+            arrow = Span("-->" * (number == self.next), Style.STRONG)
+            return [arrow, f"{number + 1} / {self.total}", marks, Span(name, Style.NAME, link), op]
+
+        table = Table(["", "#", "Marks", "Node", "Op"], Lazy(cells, self.nodes), ["#"])
+        return Document([table, Text([Span(_LEGEND, Style.FAINT)])], "sorted nodes")
+
+
+class _Stepping:
+    def __init__(self, walk: Walk, run: Run) -> None:
+        self._walk, self._run = walk, run
+        self._report = Reporter(run).report
+        self._sites = NodeSites(run).of(walk.function)
+        self._nodes = [node for step in walk.schedule.steps for node in self._visible(step)]
+        self._reported: dict[str, TensorValue] = {}
+        self._way: list[Step] = []  # to the target, the next step last
+        self._target: Namespace | None = None
+        self._updated: set[Node] = set()
+        self._latest: str | None = None  # the tensor to print at the next pause
+        self._frontend: Any = run.settings.frontend
+        run.settings.frontend = self._interact
+        usual = run.registry.commands
+        self._cont = usual["cont"]
+        lsn, inject = usual["list_sorted_nodes"], usual["inject"]
+        commands = [
+            replace(
+                lsn, handler=self._on_list, help="List the nodes in order.", aliases=["lsn", "lt"]
+            ),
+            replace(
+                self._cont,
+                handler=self._on_cont,
+                help=_CONT_HELP,
+                arguments=_cont_arguments,
+                complete=self._names,
+            ),
+            replace(inject, handler=self._on_inject, help=_INJECT_HELP, complete=self._names),
+        ]
+        offer(run.registry, commands)
+
+    def go(self) -> None:
+        run = self._run
+        while run.current is run and run.settings.frontend:
+            if (step := self._next()) is None:
+                run.halt(Pause(reason="all nodes have run"))
+                if self._next() is None:
+                    return
+                continue
+            try:
+                self._take(step)
+            except (tf.errors.OpError, ArgumentError) as error:
+                notice(f"{step.nodes[-1].name} failed: {cause_of(error)}")
+                self._way, self._target = [], None
+                run.pause_soon("it failed; `inject` may help, and `exit` raises the error")
+
+    def _next(self) -> Step | None:
+        while self._way and self._way[-1] in self._walk.done:
+            self._way.pop()
+        if self._target and not self._way:
+            self._arrive(self._target)
+            self._run.pause_soon(f"{self._target.target} has run")
+            self._target = None
+        return self._way[-1] if self._way else self._walk.upcoming()
+
+    def _take(self, step: Step) -> None:
+        walk = self._walk
+        for node in self._visible(step):
+            labels = [source.labels[slot] for source, slot in node.inputs]
+            self._run.before(Op(self._sites[node], self._operands(labels)))
+            if step not in walk.done:
+                if self._next() is not step:  # a command has changed the way
+                    return
+                self._updated |= walk.take(step)
+            self._show(node, labels)
+            name = walk.tensor_named(node.name)
+            self._latest = name if name in self._reported else None
+
+    def _show(self, node: Node, operands: Sequence[str]) -> None:
+        arrays = [array_of(self._walk.held(label)) for label in node.labels]
+        if any(array is not None for array in arrays):
+            values = self._report(self._sites[node], self._operands(operands), arrays)
+            pairs = zip(node.labels, values, strict=True)
+            self._reported.update(pair for pair in pairs if pair[1].tensor is not None)
+
+    def _operands(self, labels: Sequence[str]) -> list[TensorValue]:
+        return [self._reported[label] for label in labels if label in self._reported]
+
+    def _arrive(self, args: Namespace) -> None:
+        name = self._walk.tensor_named(args.target)
+        self._latest = name if name in self._reported else None
+        if self._updated:
+            notice(f"updated: {', '.join(sorted(node.labels[0] for node in self._updated))}")
+        if args.invalidate:
+            self._walk.read_again(self._updated)
+
+    def _visible(self, step: Step) -> list[Node]:
+        return [node for node in step.nodes if not self._walk.schedule.is_inside(node)]
+
+    def _interact(self, session: Session) -> None:
+        printing = [f"pt {quote(self._latest)}"] if self._latest else []
+        session.opening = ["where -b", *printing] if self._walk.done else ["lsn"]
+        self._latest = None
+        self._frontend(session)
+
+    # Commands
+
+    def _names(self, session: Session, word: str) -> list[str]:
+        return [name for node in self._nodes for name in (node.name, *node.labels)]
+
+    def _on_list(self, session: Session, args: Namespace) -> SortedNodes:
+        walk, upcoming = self._walk, self._walk.upcoming()
+
+        def row(number: int) -> tuple[int, str, str, str]:
+            labels, ports = (node := self._nodes[number]).labels, walk.schedule.ports
+            marks = {
+                "P": node.op in PLACEHOLDERS,
+                "U": not any(walk.schedule.is_portable(ports[label]) for label in labels),
+                "H": any(walk.held(n) is not None and n in self._reported for n in labels),
+                "O": any(label in walk.overrides for label in labels),
+                "D": node in walk.originals,
+            }
+            return number, node.name, node.op, "".join(mark for mark in marks if marks[mark])
+
+        here = self._nodes.index(self._visible(upcoming)[0]) if upcoming else None
+        chosen = range(len(self._nodes))[args.lower_bound : args.upper_bound]
+        return SortedNodes(Lazy(row, chosen), len(self._nodes), here)
+
+    def _on_cont(self, session: Session, args: Namespace) -> object:
+        walk = self._walk
+        goal = walk.step_named(args.target) if args.target else None
+        if goal and walk.schedule.is_inside(walk.node_named(args.target)):
+            raise TensorstepError(f"{args.target} is no target: {walk.why_opaque(args.target)}")
+        if args.restore:
+            walk.restore()
+        self._updated = set()
+        self._way, self._target = (walk.way_to([goal])[::-1], args) if goal else ([], None)
+        if goal and (not self._way or walk.tensor_named(args.target) in walk.overrides):
+            self._way, self._target = [], None
+            if (name := walk.tensor_named(args.target)) not in self._reported:
+                return f"{args.target} has run already."
+            return session.execute(f"pt {quote(name)}").result
+        return self._cont.handler(session, Namespace(target=None, before=False))
+
+    def _on_inject(self, session: Session, args: Namespace) -> object:
+        walk = self._walk
+        if (name := walk.tensor_named(args.name.strip("`"))) is None:
+            raise TensorstepError(f"{args.name} has no output")
+        compute = session.registry.first("tensorstep_compile", object, expression=args.expression)
+        walk.override(name, compute(session.namespace()))
+        self._show(walk.node_named(name), ())
+        return session.execute(f"pt {quote(name)}").result
+
+
+def _cont_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("target", nargs="?", metavar="TARGET", help="a node or a tensor")
+    add(
+        "-i",
+        "--invalidate_from_updated_variables",
+        dest="invalidate",
+        action="store_true",
+        help="afterwards, compute from the variables' new values",
+    )
+    add(
+        "-r",
+        "--restore_variable_values",
+        dest="restore",
+        action="store_true",
+        help="first take back the updates",
+    )

@@ -1,0 +1,293 @@
+"""One `Session.run`, taken a step at a time. The graph is left as it is.
+
+Each step runs once and its values are held, so a random op draws once and an update is applied
+once. What is computed from a replaced tensor is computed again, and updates are taken back first.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tensorstep.core.errors import unknown
+from tensorstep.core.model import Array
+from tensorstep.plugins.backends.tensorflow import op_types
+from tensorstep.plugins.backends.tensorflow.compat.calls import ArgumentError, Call, note_unwatched
+from tensorstep.plugins.backends.tensorflow.compat.running import Runner, Values, as_array
+from tensorstep.plugins.backends.tensorflow.compat.schedule import (
+    PLACEHOLDERS,
+    Schedule,
+    Step,
+    reached,
+)
+from tensorstep.plugins.backends.tensorflow.graphs import Function, Node, read_session_run
+from tensorstep.plugins.backends.tensorflow.values import array_of
+
+
+@dataclass(frozen=True, eq=False)
+class Insert:
+    """A node of Python's, which computes placeholders from tensors."""
+
+    name: str
+    inputs: Sequence[Any]
+    outputs: Sequence[Any]
+    compute: Callable[..., Sequence[Any]]
+
+
+class Walk:
+    def __init__(self, call: Call, inserts: Sequence[Insert] = ()) -> None:
+        note_unwatched("a graph's stepper")
+        self.graph = call.session.graph
+        self.function = _read(call, inserts)
+        self.schedule = schedule = Schedule(self.function)
+        self.feeds: Values = {key.deref().name: array for key, array in call.feeds.items()}
+        self.overrides: Values = {}
+        self.values: Values = {}
+        self.done: set[Step] = set()
+        self.originals: dict[Node, Any] = {}  # of the variables that have been changed
+        self.used = {tensor.name for tensor in call.fetches}
+        self.used.update(s.labels[slot] for node in self.function.nodes for s, slot in node.inputs)
+        self._results = [tensor.name for tensor in call.fetches]
+        self._targets = [self.step_named(item.name) for item in (*call.targets, *inserts)]
+        self._inserts = {insert.name: insert for insert in inserts}
+        self._runner = Runner(call.session, schedule, self.used)
+        self._readers: dict[Node, list[Step]] = {}
+        self._reread: set[Node] = set()
+        self._first = 0  # no step before this one is left to do
+        for step in schedule.steps:
+            for variable in step.variables if not (step.writes or step.follows) else ():
+                self._readers.setdefault(variable, []).append(step)
+
+    # Names
+
+    def node_named(self, name: str) -> Node:
+        """Of a node's name or a tensor's."""
+        nodes, ports = self.schedule.nodes, self.schedule.ports
+        if port := ports.get(name) or ports.get(f"{name}:0"):
+            return port[0]
+        if name not in nodes:
+            message = unknown("node or tensor", name, list(ports if ":" in name else nodes))
+            raise ArgumentError(f"among those that the fetches need, there is {message}")
+        return nodes[name]
+
+    def step_named(self, name: str) -> Step:
+        return self.schedule.step_of[self.node_named(name)]
+
+    def tensor_named(self, name: str) -> str | None:
+        """A node stands for its first output that is used. None if it has none."""
+        if name in self.schedule.ports:
+            return name
+        labels = self.node_named(name).labels
+        return next((label for label in labels if label in self.used), None) or next(
+            iter(labels), None
+        )
+
+    # Values
+
+    def held(self, name: str) -> Any:
+        """A tensor's value as it is passed on; None if there is none."""
+        return self.overrides.get(name, self.feeds.get(name, self.values.get(name)))
+
+    def value(self, name: str | None) -> Any:
+        """The same as `Session.run` would give it: a copy, or a scalar."""
+        array = array_of(self.held(name)) if name else None
+        return None if array is None else array.copy() if array.ndim else array[()]
+
+    def override(self, name: str, value: object) -> None:
+        if not self.schedule.is_portable(self.schedule.ports[name]):
+            raise ArgumentError(f"{name} cannot be replaced: {self.why_opaque(name)}")
+        array = fitted(value, self.graph.get_tensor_by_name(name))
+        self._outdate(name)
+        self.overrides[name] = array
+
+    def remove_override(self, name: str) -> None:
+        self._outdate(name)
+        del self.overrides[name]
+
+    def why_opaque(self, name: str) -> str:
+        if self.schedule.is_inside(self.node_named(name)):
+            return "it lies inside a loop or a branch, which is taken in one step"
+        return "it is a handle or a list of tensors, and no array"
+
+    # Moving
+
+    def upcoming(self) -> Step | None:
+        steps = self.schedule.steps
+        while self._first < len(steps) and steps[self._first] in self.done:
+            self._first += 1
+        return steps[self._first] if self._first < len(steps) else None
+
+    def way_to(
+        self, goals: Iterable[Step], again: Callable[[Step], bool] | None = None
+    ) -> list[Step]:
+        """The steps that are left to do for these, in order. `again` picks done ones to redo."""
+
+        def is_due(step: Step) -> bool:
+            return step not in self.done or bool(again and again(step))
+
+        def needs(step: Step) -> Iterable[Step]:
+            early = (
+                (r for v in step.variables for r in self._readers.get(v, ())) if step.writes else ()
+            )
+            return filter(is_due, [*self._needs(step), *early])
+
+        return sorted(reached(filter(is_due, goals), needs), key=lambda step: step.number)
+
+    def take(self, step: Step) -> set[Node]:
+        """Run a step whose needs are done. Returns the variables that it has changed."""
+        node, read = step.nodes[0], self._runner.read
+        before = {variable: read(variable) for variable in step.variables if step.writes}
+        if node.name in self._inserts:
+            self._compute(step, self._inserts[node.name])
+        elif node.op in PLACEHOLDERS or node.definition is None:
+            self.require_feed(node)
+        else:
+            if any(node.name in self._inserts for node in step.nodes):
+                raise ArgumentError(f"a Python op cannot lie between {node.name} and its gradient")
+            fed = self.feeds | self.overrides if step.variables or step.nodes[1:] else {}
+            self.values |= self._runner.run(step, lambda name: self._operand(step, name), fed)
+        self.done.add(step)
+        if step.nodes[1:] or node.functions:  # they may only have read some
+            before = {v: old for v, old in before.items() if not np.array_equal(old, read(v))}
+        self.originals = before | self.originals if before else self.originals
+        return set(before)
+
+    def finish(self) -> list[Any]:
+        """Run what the fetches still need, and give their values."""
+        wanted = (self.step_named(name) for name in self._results if name not in self.overrides)
+        for step in self.way_to([*wanted, *self._targets]):
+            self.take(step)
+        return [self.value(name) for name in self._results]
+
+    def require_feed(self, node: Node) -> None:
+        if node.op in PLACEHOLDERS and self.held(node.labels[0]) is None:
+            tensor = self.graph.get_tensor_by_name(node.labels[0])
+            form = f"{tensor.dtype.name}, shape {tensor.shape}"
+            raise ArgumentError(
+                f"the placeholder {tensor.name} ({form}) needs a value in feed_dict"
+            )
+
+    # Variables
+
+    def read_again(self, variables: Iterable[Node]) -> None:
+        """From here on, what depends on these variables is computed from their new values."""
+        self._reread.update(variables := list(variables))
+        self._forget(self._readers_of(variables))
+
+    def restore(self) -> None:
+        """Give the variables their values from before the walk, so that updates are due again."""
+        for variable, value in self.originals.items():
+            if value is not None:
+                self._runner.load(variable, value)
+        writers = [step for step in self.done if step.writes]
+        self._forget(reached(writers, lambda step: step.users))
+        self._forget(self._readers_of(self._reread))
+        self.originals, self._reread = {}, set()
+
+    # Internals
+
+    def _needs(self, step: Step) -> Iterable[Step]:
+        if not self.overrides:
+            return step.needs
+        inputs = (port for node in step.nodes for port in node.inputs)
+        sources = [source for source, slot in inputs if source.labels[slot] not in self.overrides]
+        sources += [control for node in step.nodes for control in node.controls]
+        return map(self.schedule.step_of.__getitem__, sources)
+
+    def _operand(self, step: Step, name: str) -> Any:
+        """A reference variable shares its memory with its reading, which so shows an update."""
+        if step.follows and name not in self.overrides:
+            node = self.schedule.ports[name][0]
+            source = node.inputs[0][0] if node.op == "Identity" else node
+            if source.op in op_types.REF_VARIABLES and source in step.follows:
+                return self._runner.read(source)
+        return self.held(name)
+
+    def _compute(self, step: Step, insert: Insert) -> None:
+        arrays = [array_of(self._operand(step, tensor.name)) for tensor in insert.inputs]
+        operands = [a if a is None else a.copy() if a.ndim else a[()] for a in arrays]
+        for tensor, value in zip(insert.outputs, insert.compute(*operands), strict=True):
+            self.values[tensor.name] = fitted(value, tensor)
+
+    def _outdate(self, name: str) -> None:
+        maker = self.step_named(name)
+        readers = [
+            step
+            for step in (maker, *maker.users)
+            if any(s.labels[slot] == name for node in step.nodes for s, slot in node.inputs)
+        ]
+        stale = self.done.intersection(reached(readers, lambda step: step.users))
+        if any(step.writes for step in stale):
+            self.restore()
+        self._forget(stale)
+
+    def _readers_of(self, variables: Iterable[Node]) -> Iterable[Step]:
+        def users(step: Step) -> Iterable[Step]:
+            return (user for user in step.users if not user.writes)
+
+        return reached(map(self.schedule.step_of.__getitem__, variables), users)
+
+    def _forget(self, steps: Iterable[Step]) -> None:
+        for step in steps:
+            self.done.discard(step)
+            self._first = min(self._first, step.number)
+            for label in (label for node in step.nodes for label in node.labels):
+                self.values.pop(label, None)
+
+
+def fitted(value: object, tensor: Any) -> Array:
+    """A copy in the tensor's dtype. Floats may be rounded; nothing else may be lost."""
+    dtype = tensor.dtype.base_dtype
+    given = as_array(value)
+    is_text = given.dtype.kind in "SU" or all(isinstance(x, str | bytes) for x in given.flat)
+    if dtype == tf.string and is_text:
+        array = as_array(tf.make_ndarray(tf.make_tensor_proto(given, dtype)))
+    elif dtype == tf.string or given.dtype.kind in "SUO" + "c" * (not dtype.is_complex):
+        what = "text" if is_text else "no array" if given.dtype == object else given.dtype.name
+        raise ArgumentError(f"{tensor.name} has dtype {dtype.name}, and the new value is {what}")
+    else:
+        with np.errstate(all="ignore"):
+            array = given.astype(dtype.as_numpy_dtype)
+        if not (dtype.is_floating or dtype.is_complex) and (lost := array != given).any():
+            raise ArgumentError(
+                f"{tensor.name} has dtype {dtype.name}, which cannot hold {given[lost][0]}"
+            )
+    if not tensor.shape.is_compatible_with(array.shape):
+        raise ArgumentError(
+            f"{tensor.name} has shape {tensor.shape}, and the new value has shape {array.shape}"
+        )
+    return array  # type: ignore[no-any-return]
+
+
+def _read(call: Call, inserts: Sequence[Insert]) -> Function:
+    """What is fed or inserted becomes a node without a definition, in place of the graph's."""
+    fed = [tensor for tensor in call.fed if tensor.op.type not in PLACEHOLDERS]
+    inputs = [tensor for insert in inserts for tensor in insert.inputs]
+    function = read_session_run(call.session.graph, call.targets, [*call.fetches, *inputs], fed)
+    named = {node.name: node for node in function.nodes}
+    ports = {
+        label: (node, slot) for node in named.values() for slot, label in enumerate(node.labels)
+    }
+    for node, slot in function.arguments:
+        if node.name not in named:
+            node.definition = None
+            function.nodes.insert(0, named.setdefault(node.name, node))
+        ports[node.labels[slot]] = named[node.name], slot
+    function.arguments = []
+    replaced = {tensor.op.name for insert in inserts for tensor in insert.outputs}
+    added = []
+    for insert in inserts:
+        dtypes = [tensor.dtype.as_datatype_enum for tensor in insert.outputs]
+        added.append(
+            node := Node(insert.name, "Python", None, dtypes, [t.name for t in insert.outputs])
+        )
+        ports |= {label: (node, slot) for slot, label in enumerate(node.labels)}
+    for node in function.nodes:
+        node.inputs = [ports[source.labels[slot]] for source, slot in node.inputs]
+        node.controls = [ports[c.labels[0]][0] if c.name in replaced else c for c in node.controls]
+    for node, insert in zip(added, inserts, strict=True):
+        node.inputs = [ports[tensor.name] for tensor in insert.inputs]
+    function.nodes = [*added, *(node for node in function.nodes if node.name not in replaced)]
+    return function
