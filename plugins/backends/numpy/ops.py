@@ -186,11 +186,13 @@ class Ops:
     ) -> list[NumpyValue]:
         run, values, beneath = self._run, [], None
         inputs = [operand.record for operand in operands if isinstance(operand, Value)]
-        wanted = site.after
+        wanted, keeper = site.filed or site.watched, run.window.values
         for slot, (item, index) in enumerate(outputs):
             array = plain(item) if index is None else np.asarray(plain(item)[index])
             record = run.record(site, slot, inputs, (name_of(array.dtype), array.shape, "cpu"))
             record.kinds = UNCHECKED if site.role is Role.ALLOCATE else kinds_in(array)
+            if keeper.on and site.after:
+                keeper.copy(record, array)
             if isinstance(item, np.ndarray) and (item.base is not None or index is not None):
                 record.layout = weakref.ref(item) if index is None else type(None)
                 if written and array.size < root_of(item).size:

@@ -12,11 +12,12 @@ from tensorstep.core.model import Role
 from tensorstep.plugins.backends.torch import private
 from tensorstep.plugins.backends.torch.values import TorchValue, array_of, dense
 
+_NOT_HELD = (Role.VARIABLE, Role.ALLOCATE)
 
-def hold(keeper: Keeper, record: Record, tensor: Tensor) -> None:
-    if record.site.role in (Role.VARIABLE, Role.ALLOCATE):
+
+def hold(keeper: Keeper, record: Record, tensor: Tensor, storage: Any) -> None:
+    if record.site.role in _NOT_HELD:
         return
-    storage = tensor.untyped_storage()
     if storage.resizable() and not tensor.is_conj() and not tensor.is_neg():
         keeper.hold(record, storage, storage.nbytes(), _revive)
     elif (array := array_of(tensor)) is not None:  # NumPy shares it, and may write into it

@@ -65,9 +65,9 @@ class Records:
         record = self._run.record(site, slot, inputs, (DTYPE_NAMES[dtype], tensor.shape, device))
         if not tensor.is_contiguous() or tensor.storage_offset():
             record.layout = tensor.stride(), tensor.storage_offset()
-        tensor.untyped_storage().__dict__[self.key] = record
+        (storage := tensor.untyped_storage()).__dict__[self.key] = record
         if self.keeper.on:
-            held.hold(self.keeper, record, tensor)
+            held.hold(self.keeper, record, tensor, storage)
         if site.filed and (array := array_of(tensor)) is not None:
             record.kinds = self._run.store(record, array)
         elif kinds is not None:
