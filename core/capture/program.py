@@ -1,11 +1,12 @@
-"""Runs a script or a module as Python would."""
+"""Runs a script or a module as Python would, or a model as its backend does."""
 
 import builtins
 import importlib.util
 import os
 import pkgutil
 import sys
-from collections.abc import Sequence
+from argparse import Namespace
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from pathlib import Path
@@ -14,6 +15,7 @@ from typing import Any
 
 from tensorstep.core.capture.run import Run
 from tensorstep.core.errors import TensorstepError
+from tensorstep.core.extensions import Backend
 from tensorstep.core.shadowing import shield
 
 
@@ -24,8 +26,9 @@ class Program:
     target: str
     arguments: Sequence[str]
     is_module: bool = False
+    _model: Callable[[Run], object] | None = None
 
-    def locate(self) -> None:
+    def locate(self, backends: Iterable[Backend] = (), options: Namespace | None = None) -> None:
         """Fails early, before any of the user's code runs and any file is written."""
         sys.argv = ["-m" if self.is_module else self.target, *self.arguments]
         if self.is_module:
@@ -38,10 +41,17 @@ class Program:
             self._main_in_folder()
         elif not os.access(self.target, os.R_OK):
             raise TensorstepError(f"cannot run {self.target}: permission denied")
+        elif load := next((each.load for each in backends if each.runs(self.target)), None):
+            if self.arguments:
+                raise TensorstepError(f"{self.target} takes no arguments")
+            self._model = load(self.target, options or Namespace())
         else:
             _put_first_on_path(os.path.dirname(os.path.realpath(self.target)))
 
     def execute(self, run: Run) -> None:
+        if self._model:
+            self._model(run)
+            return
         main = ModuleType("__main__")
         vars(main).update(__builtins__=builtins, __annotations__={}, __cached__=None)
         loader: Any
