@@ -64,6 +64,13 @@ class Backend:
     attach: Callable[[Run], Tracer]
     # The calling thread's modes, such as autocast, to be entered on another thread.
     modes: Callable[[], AbstractContextManager[object]] | None = None
+    # A file whose name ends so is no Python program. `load` gets its path and the options of
+    # `run`, raises TensorstepError to refuse them, and returns the function that runs it.
+    suffix: str = ""
+    load: Callable[[str, Namespace], Callable[[Run], object]] | None = None
+
+    def runs(self, target: str) -> bool:
+        return bool(self.load and self.suffix) and target.lower().endswith(self.suffix)
 
 
 @dataclass(frozen=True)

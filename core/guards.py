@@ -33,7 +33,9 @@ def guarded(item: Any, plugin: Plugin) -> Any:
     if isinstance(item, RunOption):
         return replace(item, check=_optional(item.check, who))
     if isinstance(item, Backend):
-        return replace(item, attach=guard(item.attach, who, _tracer))
+        return replace(
+            item, attach=guard(item.attach, who, _tracer), load=_optional(item.load, who)
+        )
     return _guarded_filter(item, plugin) if hasattr(item, "predicate") else item
 
 

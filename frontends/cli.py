@@ -28,7 +28,9 @@ def main(argv: Sequence[str] | None = None) -> int:
             if args.subcommand is None:
                 parser.print_help()
                 return MISUSE
-            return int(args.subcommand.handler(registry, args))
+            if not (reordered := _with_model_last(words, args, registry, parser)):
+                return int(args.subcommand.handler(registry, args))
+        return main(reordered)
     except TensorstepError as error:
         notice(describe(error))
         return MISUSE
@@ -40,6 +42,24 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # as in `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
+
+
+def _with_model_last(
+    words: Sequence[str],
+    args: argparse.Namespace,
+    registry: Registry,
+    parser: argparse.ArgumentParser,
+) -> list[str] | None:
+    """A model has no arguments of its own, so the options that follow it are those of `run`."""
+    if args.subcommand.handler is not _run or args.module is not None or len(args.program) < 2:
+        return None
+    target, *rest = args.program
+    if not any(backend.runs(target) for backend in registry.backends.values()):
+        return None
+    reordered = [*words[: -len(args.program)], *rest]
+    if stray := parser.parse_known_args(reordered)[0].program:
+        raise TensorstepError(f"{target} takes only options, and not {stray[0]!r}")
+    return [*reordered, target]
 
 
 @contextmanager
@@ -141,7 +161,7 @@ def _session_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _run_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "%(prog)s [OPTIONS] (SCRIPT | -m MODULE) [ARGS]"
+    parser.usage = "%(prog)s [OPTIONS] (SCRIPT [ARGS] | -m MODULE [ARGS] | MODEL)"
     add = parser.add_argument
     add("program", nargs=argparse.REMAINDER, metavar="SCRIPT [ARGS]", help="as for python")
     add("-m", dest="module", nargs=argparse.REMAINDER, help="run a module, as for python -m")

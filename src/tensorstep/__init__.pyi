@@ -152,6 +152,7 @@ from .core.registry import (
 from .core.session import Response as Response, Session as Session, on_terminal as on_terminal
 from .core.source import (
     Rewrite as Rewrite,
+    Sources as Sources,
     is_ours as is_ours,
     parse_quietly as parse_quietly,
     silenced_warnings as silenced_warnings,
