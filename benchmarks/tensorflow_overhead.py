@@ -140,7 +140,11 @@ WORK = {
     "keras": (keras_adam, 100, [WATCH, STATS]),
     "embedding": (embedding, 100, [WATCH]),
     "xla": (xla, 150, [("watch", None, None)]),  # check_numerics raises under XLA
-    "session": (in_session(mlp_graph), 40, [("watch", None, None), ("values", "dumping_wrapper", 0.6)]),
+    "session": (
+        in_session(mlp_graph),
+        40,
+        [("watch", None, None), ("values", "dumping_wrapper", 0.6)],
+    ),
     "small_ops": (in_session(small_ops_graph), 8, [("values", "dumping_wrapper", 0.1)]),
 }
 

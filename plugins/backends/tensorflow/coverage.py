@@ -7,7 +7,7 @@ cheap, and leaves the chain whole for TensorFlow to fuse and round as it would w
 from tensorstep.core.model import Role
 from tensorstep.plugins.backends.tensorflow import op_types
 from tensorstep.plugins.backends.tensorflow.effects import effects_of
-from tensorstep.plugins.backends.tensorflow.graphs import Function, Node, Port
+from tensorstep.plugins.backends.tensorflow.graphs import Function, Port
 from tensorstep.plugins.backends.tensorflow.values import FLOATS
 
 
@@ -18,10 +18,7 @@ def is_float(port: Port) -> bool:
 def tensors_to_check(function: Function, *, outermost: bool) -> dict[Port, bool]:
     """Each with whether it takes effect: as a result, a loss, an index or a sparse update."""
     checks = dict.fromkeys(_taking_effect(function, outermost), True)
-    readers: dict[Port, list[tuple[Node, int]]] = {}
-    for node in function.nodes:
-        for position, port in enumerate(node.inputs):
-            readers.setdefault(port, []).append((node, position))
+    readers = function.readers()
     roots = effects_of(function).roots
     owed = set(function.arguments if outermost else ())
     for node in [*dict.fromkeys(node for node, _ in function.arguments), *function.nodes]:
@@ -36,7 +33,7 @@ def tensors_to_check(function: Function, *, outermost: bool) -> dict[Port, bool]
             heirs = [
                 (reader, 0)
                 for reader, position in readers.get(port, ())
-                if op_types.propagates(reader.op, position) and is_float((reader, 0))
+                if op_types.propagates(reader.op, position, node.op) and is_float((reader, 0))
             ]
             stored = any(  # variables are checked after the call
                 reader.op in op_types.ASSIGNMENTS and reader.inputs[0] in roots

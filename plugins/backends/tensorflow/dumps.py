@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from tensorstep.plugins.backends.tensorflow import op_types
-from tensorstep.plugins.backends.tensorflow.graphs import Function, Node
+from tensorstep.plugins.backends.tensorflow.graphs import Function, Node, Port
 from tensorstep.plugins.backends.tensorflow.values import RESOURCE, VARIANT
 
 _LONGEST_PART = 200  # bytes of a name; a file name that is too long would abort the process
@@ -35,6 +35,7 @@ class Dumps:
             for node in function.nodes
             if max(len(part.encode()) for part in node.name.split("/")) <= _LONGEST_PART
         }
+        self._all = function.nodes
         self.left_out = len(self._nodes) < len(function.nodes)
 
     @cached_property
@@ -52,8 +53,8 @@ class Dumps:
                     )
         return options
 
-    def collect(self) -> list[Execution]:
-        """What the run dumped, in the order of time. The folder is then empty."""
+    def collect(self, fetched: dict[Port, Any]) -> list[Execution]:
+        """What the run dumped, or else gave, in the order of time. The folder is then empty."""
         found: dict[Node, dict[int, list[tuple[int, Any]]]] = {}
         for path in [path for path in self._folder.rglob("*") if path.is_file()]:
             if "_DebugIdentity_" in path.name:
@@ -63,7 +64,15 @@ class Dumps:
                 if (node := self._nodes.get(name)) and (array := _array(value.tensor)) is not None:
                     found.setdefault(node, {}).setdefault(int(slot), []).append((time, array))
             path.unlink()
-        executions = []
+        times: dict[Node, int] = {}
+        for node in self._all:
+            if node in found:
+                times[node] = max(time for dumps in found[node].values() for time, _ in dumps)
+                continue
+            times[node] = max((times.get(source, 0) for source, _ in node.inputs), default=0)
+            slots = [slot for slot in range(len(node.dtypes)) if (node, slot) in fetched]
+            found[node] = {slot: [(times[node], fetched[node, slot])] for slot in slots}
+        executions: list[Execution] = []
         for node, slots in found.items():
             grouped: dict[Any, Execution] = {}
             for slot, dumps in sorted(slots.items()):
@@ -71,7 +80,7 @@ class Dumps:
                     key = (slot, number) if "Switch" in node.op else number  # it gives only one
                     grouped.setdefault(key, Execution(time, node, {})).outputs[slot] = array
             executions += grouped.values()
-        order = {node: position for position, node in enumerate(self._nodes.values())}
+        order = {node: position for position, node in enumerate(self._all)}
         return sorted(executions, key=lambda execution: (execution.time, order[execution.node]))
 
 

@@ -3,6 +3,7 @@
 import math
 import sys
 from collections.abc import Callable, Sequence
+from functools import cache
 from threading import get_ident
 from types import FrameType
 from typing import Any
@@ -49,7 +50,8 @@ class Eager:
         if graph is not None:
             # For a constant, `op_name` is only the name that was asked for.
             self._places.mark(graph, outputs[0].op.name if outputs else op_name)
-        elif not run.busy:
+            return list(outputs)  # the next callback and the op's caller get these
+        if not run.busy:
             op = op.decode() if type(op) is bytes else op
             run.busy = True
             try:
@@ -59,7 +61,7 @@ class Eager:
                 run.alert(f"TensorFlow's {op} could not be checked ({describe(error)[:200]})")
             finally:
                 run.busy = Run.current is not run
-        return outputs
+        return None
 
     def remember(self, attributes: Any, op: Any) -> None:
         self.taped[id(attributes)] = attributes, op
@@ -75,7 +77,8 @@ class Eager:
                 run.gap("ops on other threads were not seen")
             if run.busy or get_ident() != run.thread:
                 return original(*arguments)
-            if self._may_pause():
+            # The fast path would also read a variable without telling.
+            if self._may_pause() or any(map(_is_variable, map(type, arguments))):
                 raise private.Fallback
             try:
                 return original(*arguments)
@@ -187,3 +190,8 @@ class Eager:
             flat = [x for item in arguments for x in (item if type(item) is list else [item])]
             operands, _ = self._operands(flat, frame)
             self._reporter.failed(self._places.site(op, frame), operands, message)
+
+
+@cache
+def _is_variable(kind: type) -> bool:
+    return issubclass(kind, tf.Variable)

@@ -52,7 +52,10 @@ def effects_of(function: Function) -> Effects:
             handles += [(node, 0) for node in function.nodes if node.op == "VarHandleOp"]
         effects.roots = {port: port for port in handles}
         for node in function.nodes:
-            _add_call(effects, node) if node.functions else _add(effects, node)
+            if node.functions and node.op not in op_types.DATASET_LOOPS:
+                _add_call(effects, node)
+            else:
+                _add(effects, node)
         effects.has_unrepeatable |= bool(effects.unrepeatable)
     return _KNOWN[function]
 
@@ -69,7 +72,7 @@ def _add(effects: Effects, node: Node) -> None:
         pairs = enumerate(node.inputs)
         effects.roots.update({(node, i): effects.roots[p] for i, p in pairs if p in effects.roots})
         return
-    if op == "VarIsInitializedOp":
+    if op == "VarIsInitializedOp" or node.functions:
         effects.replayable = False
     is_known = bool(roots) and (op in op_types.READS or op_types.writes(op))
     for root in roots:

@@ -1,5 +1,6 @@
 """Calls of compiled functions: at full speed while all is finite, and op by op where it is not."""
 
+import re
 import weakref
 from collections.abc import Sequence
 from types import FrameType
@@ -140,7 +141,7 @@ class Functions:
         try:
             result = guard.call(list(map(self._tensor, arguments)))
         except tf.errors.OpError as error:
-            self._failed = function, arguments, error.message.strip().split("\n")[0][-60:]
+            self._failed = function, arguments, _gist(error.message)
             raise
         symptoms = plan.symptoms(result.health.tobytes(), arguments)
         if plan.is_quiet(symptoms):
@@ -232,3 +233,8 @@ def _known(guard: Guard, tensors: Sequence[Any]) -> Known:
             within = within.setdefault(call, {})
         within.setdefault(node, [None] * len(node.dtypes))[slot] = tensor
     return known
+
+
+def _gist(message: str) -> str:
+    """The part of an error's message that TensorFlow leaves as it is."""
+    return re.sub(r"{{.*?}}|\[Op:.*", "", message).strip().partition("\n")[0].strip()

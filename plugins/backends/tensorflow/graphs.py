@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
+from tensorstep.core.model import Phase
 from tensorstep.plugins.backends.tensorflow import op_types, private
 from tensorstep.plugins.backends.tensorflow.origins import Origin, Origins
 
@@ -26,7 +27,14 @@ class Node:
     # What it calls: a loop's condition and body, or the branches in the order of their numbers.
     functions: list[Function] = field(default_factory=list)
     losses: list[Port] = field(default_factory=list)  # it is the first op of their gradients
+    within: str = ""  # its caller, where its own name is taken there too
     prepared: Any = None  # the interpreter's
+
+    @property
+    def is_seeded(self) -> bool:
+        """Whether it draws from a fixed sequence of random numbers, with a state of its own."""
+        attributes = self.definition.attr
+        return any(key in attributes and attributes[key].i for key in ("seed", "seed2"))
 
 
 @dataclass(eq=False, repr=False)
@@ -45,6 +53,14 @@ class Function:
     def is_xla(self) -> bool:
         attributes = self.definition.attr if self.definition else {}
         return "_XlaMustCompile" in attributes and attributes["_XlaMustCompile"].b
+
+    def readers(self) -> dict[Port, list[tuple[Node, int]]]:
+        """The nodes that read each tensor, with its position among their inputs."""
+        found: dict[Port, list[tuple[Node, int]]] = {}
+        for node in self.nodes:
+            for position, port in enumerate(node.inputs):
+                found.setdefault(port, []).append((node, position))
+        return found
 
     def all_nodes(self) -> Iterator[Node]:
         """Its nodes, and those of the functions that it calls."""
@@ -110,7 +126,12 @@ def read_session_run(graph: Any, targets: Any, fetches: Any, feeds: Any) -> Func
     origins = Origins(graph)
     for node, _ in function.arguments:
         node.origin = origins.of(node.name)
-    return _complete(function, nodes, effects, graph, with_losses=False)
+    _complete(function, nodes, effects, graph, with_losses=False)
+    # An optimizer also makes the ops that initialise its state, and those end no step.
+    function.ends_step &= any(
+        "Apply" in node.op or node.origin.phase is Phase.BACKWARD for node in function.nodes
+    )
+    return function
 
 
 def _node_of(operation: Any) -> Node:
@@ -151,7 +172,26 @@ def _complete(
             )
             for name in called_by(node.definition)
         ]
+        if node.op == "ReduceDataset" and function.definition:
+            _open_dataset_loop(node, function, graph)
+        for inner in (inner for called in node.functions for inner in called.all_nodes()):
+            inner.within = inner.within or (f"{node.name}/" if inner.name in nodes else "")
     return function
+
+
+def _open_dataset_loop(reduction: Node, function: Function, graph: Any) -> None:
+    """Give a reduction, and the scan that only it reads, the functions that they call."""
+    readers, chain = function.readers(), [reduction]
+    while (source := chain[-1].inputs[0][0]).op in ("ScanDataset", "TakeWhileDataset"):
+        if len(readers[source, 0]) > 1 or (source, 0) in function.outputs:
+            break
+        chain.append(source)
+    names = (n.definition.attr["predicate" if "While" in n.op else "f"].func.name for n in chain)
+    called = [read_function(*private.function_in(graph, name)) for name in names]
+    # tf.data gives a seeded op a new state in each pass, which we would not.
+    if not any(node.is_seeded for one in called for node in one.all_nodes()):
+        for node, one in zip(chain, called, strict=True):
+            node.functions = [one]
 
 
 def called_by(definition: Any) -> list[str]:

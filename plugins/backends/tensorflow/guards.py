@@ -20,7 +20,7 @@ from tensorstep.plugins.backends.tensorflow.graphs import (
     Node,
     Port,
 )
-from tensorstep.plugins.backends.tensorflow.values import FLOATS, RESOURCE, VARIANT
+from tensorstep.plugins.backends.tensorflow.values import FLOATS, RESOURCE
 
 Kept = tuple[tuple[Node, ...], int]  # the calls that lead to a node, the node, and a slot
 
@@ -48,6 +48,8 @@ class Guard:
     def __init__(self, function: Function, dtypes: dict[int, int], *, keep_all: bool) -> None:
         self._function = function
         self._keep_all = keep_all
+        called = (inner for node in function.all_nodes() for inner in node.functions)
+        self._in_xla = any(one.is_xla for one in (function, *called))
         self._drafts: list[Draft] = []
         access = effects_of(function).access
         touched = {i: access[port] for i, port in enumerate(function.arguments) if port in access}
@@ -111,6 +113,7 @@ class Guard:
         ports = list(checks)
         health, order = draft.check([(n.labels[slot], n.dtypes[slot]) for n, slot in ports])
         copy.takes_effect = [checks[ports[i]] for i in order]
+        spared = _spared_a_replay(function, checks) if self._keep_all and not self._in_xla else ()
         vectors, labels = [health], []
         for node in function.nodes:
             if node.op in op_types.CALLS:
@@ -129,10 +132,9 @@ class Guard:
                 vectors.append(extend(copy, node))
             elif changed is not None:
                 is_changed = any(roots.get(port) in changed for port in node.inputs)
-                is_news = self._keep_all and not function.is_xla and node.op != "Const"
                 for slot, dtype in enumerate(node.dtypes):
                     needed = (node in unrepeatable or is_changed) and dtype != RESOURCE
-                    if needed or (is_news and dtype not in (RESOURCE, VARIANT)):
+                    if needed or (node, slot) in spared:
                         copy.kept.append((((node,), slot), dtype))
                         labels.append(node.labels[slot])
         draft.add_output(draft.join(vectors), BOOL)
@@ -165,3 +167,13 @@ class Guard:
             copy.takes_effect += branch.takes_effect
             start = end
         return copy.draft.redirect(node.name, [b.draft for b in branches], [BOOL], None, width)[0]
+
+
+def _spared_a_replay(function: Function, checked: Collection[Port]) -> set[Port]:
+    """Keeping any other tensor could change what TensorFlow fuses, and so the program's results."""
+    return {
+        port
+        for port, readers in function.readers().items()
+        if port in checked or op_types.is_worth_keeping(port[0].op, (r.op for r, _ in readers))
+        if len(port[0].dtypes) == 1 and port[0].op != "Const"
+    }

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
 import tensorflow as tf
 
 from tensorstep.core.capture.record import LiveSite, Op, Value
+from tensorstep.core.model import Phase, Role
 from tensorstep.plugins.backends.tensorflow import op_types, private
+from tensorstep.plugins.backends.tensorflow.dataset_loops import run_dataset_op
 from tensorstep.plugins.backends.tensorflow.drafts import Draft
 from tensorstep.plugins.backends.tensorflow.graphs import Function, Node
 from tensorstep.plugins.backends.tensorflow.node_sites import NodeSites
@@ -59,7 +62,12 @@ class Interpreter:
                     self._run.tell("loss", loss)
             inputs = [values[source][slot] for source, slot in node.inputs]
             given = known.get(node)
-            if node.functions and not isinstance(given, list):
+            if node.functions and self._call and node.op in op_types.DATASET_LOOPS:
+                enter = partial(self._enter, sites[node])
+                values[node] = run_dataset_op(node, inputs, self._call, enter)
+            elif (
+                node.functions and node.op not in op_types.DATASET_LOOPS and type(given) is not list
+            ):
                 values[node] = self._control_flow(node, inputs, given or {})
             else:
                 values[node] = self.step(node, sites[node], inputs, given)
@@ -103,6 +111,11 @@ class Interpreter:
             return values
         pairs = zip(values, node.dtypes, strict=True)
         return [self._unreported(site, x.tensor, t) if t == RESOURCE else x for x, t in pairs]
+
+    def _enter(self, loop: LiveSite, element: Sequence[Any]) -> Sequence[Entry]:
+        sites = self._run.sites
+        site = sites.op("IteratorGetNext", Role.ENTER, loop.stack, loop, "", Phase.INPUT)
+        return self._reporter.report(site, (), element)
 
     def _unreported(self, site: LiveSite, tensor: Any, dtype: int) -> Entry:
         if tensor is None:

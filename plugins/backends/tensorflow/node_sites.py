@@ -57,7 +57,9 @@ class NodeSites:
             return sites.op(op, role, stack, (node.name, stack), origin.scope, phase)
         if node.op in op_types.PYTHON:
             self._run.gap("ops inside py_function and numpy_function were not seen")
-        site = LiveSite(node.name, op, node.name.rpartition("/")[0], phase, role, stack)
+        site = LiveSite(
+            node.within + node.name, op, node.name.rpartition("/")[0], phase, role, stack
+        )
         site.device, site.attributes = node.definition.device, _Attributes(node.definition)
         if in_session:
             labels = node.definition.input

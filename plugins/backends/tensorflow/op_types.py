@@ -1,5 +1,6 @@
 """What the backend needs to know of an op type, beyond its role."""
 
+from collections.abc import Iterable
 from functools import cache
 
 from tensorstep.core.graph_ops import SHAPE_OPS, graph_op_role
@@ -14,6 +15,7 @@ def _names(text: str) -> frozenset[str]:
 CALLS = _names("PartitionedCall StatefulPartitionedCall")
 LOOPS = _names("While StatelessWhile")
 BRANCHES = _names("If StatelessIf Case StatelessCase")
+DATASET_LOOPS = _names("ScanDataset TakeWhileDataset ReduceDataset")
 V1_CONTROL_FLOW = _names("Switch RefSwitch Merge RefMerge Enter RefEnter _SwitchN")
 REF_VARIABLES = _names("Variable VariableV2")
 READS = _names("ReadVariableOp ResourceGather ResourceGatherNd VariableShape")
@@ -32,6 +34,13 @@ _PROPAGATES = _names("""
     Pad Reshape ReverseV2 Sin Sqrt Square SquaredDifference Squeeze StopGradient Sub Sum Tile
     Transpose
 """)
+# These may swallow an Inf unnoticed. A check before them would keep TensorFlow from fusing them
+# with the op before, and so change their rounding.
+_SATURATING = _names("""
+    Elu Erf Erfc FusedBatchNormV3 LeakyRelu Relu Relu6 Rsqrt Selu Sigmoid Softplus Tanh
+""")
+_HEAVY = ("MatMul", "BatchMatMul", "Conv", "DepthwiseConv", "Einsum", "MaxPool", "AvgPool")
+_FUSED_WITH_HEAVY = _names("Add AddN AddV2 BiasAdd FusedBatchNormV3 Mul RealDiv") | _SATURATING
 # From finite operands these make nothing else.
 _SAFE = _names("""
     Abs Ceil Cos Elu Erf Floor LeakyRelu Maximum Minimum Neg RandomStandardNormal RandomUniform Relu
@@ -46,8 +55,16 @@ def role_of(op: str, dtype: str = "") -> Role:
     return graph_op_role(op, dtype)
 
 
-def propagates(op: str, position: int) -> bool:
-    return op in _PROPAGATES or (op in ("RealDiv", "Div") and position == 0)
+def propagates(op: str, position: int, source: str) -> bool:
+    """Whether a check of its output can stand for one of this operand, which `source` made."""
+    if op in ("RealDiv", "Div"):
+        return position == 0 or source == "Sqrt"  # which becomes a product with Rsqrt
+    return op in _PROPAGATES or op in _SATURATING
+
+
+def is_worth_keeping(op: str, readers: Iterable[str]) -> bool:
+    """Whether its output is costly to compute again, and is made whether or not it is kept."""
+    return op.startswith(_HEAVY) and _FUSED_WITH_HEAVY.isdisjoint(readers)
 
 
 def may_give_birth(op: str) -> bool:

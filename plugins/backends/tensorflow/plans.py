@@ -12,7 +12,7 @@ from tensorstep.core.capture.watch import Watch
 from tensorstep.core.model import Phase
 from tensorstep.plugins.backends.tensorflow import op_types, private
 from tensorstep.plugins.backends.tensorflow.effects import effects_of
-from tensorstep.plugins.backends.tensorflow.graphs import Function, Node, Port
+from tensorstep.plugins.backends.tensorflow.graphs import Function, Port
 from tensorstep.plugins.backends.tensorflow.interpreter import Entry
 from tensorstep.plugins.backends.tensorflow.node_sites import NodeSites
 from tensorstep.plugins.backends.tensorflow.variables import Resource
@@ -31,7 +31,7 @@ class Plan:
         self._sites = list(sites.within(function))
         self._watches: object = None
         self._pauses = self._looks = self._op_by_op = False
-        self._draws = any(map(_is_seeded, self._nodes))
+        self._draws = any(node.is_seeded for node in self._nodes)
         self._way: object = None
         self._harmless: set[Hashable] = {_HEALTHY}
         tensors = function.outputs if function.definition else ()  # a session gives only arrays
@@ -61,8 +61,8 @@ class Plan:
             or (not self._is_xla and effects.loops_over_steps)
             or (not self._is_xla and effects.has_unrepeatable and asserts)
         )
-        if "ReduceDataset" in ops:
-            self._run.gap("ops inside a compiled loop over a dataset were not seen")
+        if any(node.op == "ReduceDataset" and not node.functions for node in self._nodes):
+            self._run.gap("ops inside a loop over a dataset with seeded random ops were not seen")
         if not self._run.settings.launched and not self._was_seen_traced and self._draws:
             self._run.gap(
                 "seeded random ops in a function traced earlier began their sequence anew"
@@ -128,11 +128,7 @@ class Plan:
 
 
 def _steers(watch: Watch) -> bool:
-    return bool(watch.before or watch.pauses or getattr(watch, "replaces", False))
-
-def _is_seeded(node: Node) -> bool:
-    attributes = node.definition.attr
-    return any(key in attributes and attributes[key].i for key in ("seed", "seed2"))
+    return bool(watch.before or watch.pauses or watch.replaces)
 
 
 def _is_followed(entry: Entry) -> bool:

@@ -1,7 +1,7 @@
 """Reports an op that has run, however it ran: eagerly, in a function or in a session."""
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -36,6 +36,8 @@ class Reporter:
     def __init__(self, run: Run) -> None:
         self.run = run
         self.left: deque[TensorValue] = deque(maxlen=16)  # followed values that went to NumPy
+        # The values out of an input pipeline that an op's outputs were made from.
+        self.upstream: Callable[[LiveSite, Sequence[Any]], Operands] = lambda site, tensors: ()
         self._token = object()  # tells this run's records from an earlier run's
         self._variants: dict[tuple[LiveSite, Role], LiveSite] = {}
         self._failure: tuple[Op, str] | None = None
@@ -57,6 +59,8 @@ class Reporter:
     ) -> list[TensorValue]:
         """Record and check an op's outputs, and tell who wants to know. None is a lost output."""
         run, keeper = self.run, self.run.window.values
+        if site.role is Role.ENTER:
+            operands = [*operands, *self.upstream(site, tensors)]
         inputs = [operand.record for operand in operands if isinstance(operand, Value)]
         followed = False
         for source in inputs:

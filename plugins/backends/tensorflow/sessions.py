@@ -43,6 +43,9 @@ from tensorstep.plugins.backends.tensorflow.values import (
 from tensorstep.plugins.backends.tensorflow.variables import Resource, Variable, Variables
 
 Parts = tuple[Reporter, NodeSites, Variables]
+UNFUSED = (
+    "taking every value out of a session kept its ops unfused, which may change their rounding"
+)
 _STATE = "tensorstep_state"
 
 
@@ -146,6 +149,8 @@ class SessionRun:
         taken, arrays = self._fetches[keep_all], list(feeds.values())
         if self._plan.pauses():
             self._run.gap("a Session.run paused only once it was over")
+        if keep_all:
+            self._run.gap(UNFUSED)
         if dumped:
             return self._run_dumped(taken, feeds, options, metadata)
         before = self._read(taken.before)
@@ -225,9 +230,9 @@ class SessionRun:
     ) -> Any:
         """What can be fetched is fetched too, or TensorFlow would optimise it away."""
         dumps = self._dumps = self._dumps or Dumps(self.function)
-        if dumps.left_out:
-            self._run.gap("nodes with very long names were not seen")
-        known, error = self._known_variables((), {}, {}), None
+        if dumps.left_out and self._needs_dumps:
+            self._run.gap("nodes with very long names were not seen inside loops and branches")
+        known, error, values = self._known_variables((), {}, {}), None, {}
         try:
             with private.merged_options(options, dumps.options) as watching:
                 values = self._fetch(taken.ports, feeds, watching, metadata)
@@ -236,7 +241,7 @@ class SessionRun:
         outputs: list[Entry] = []
         try:
             fed = self._fed(list(feeds.values()))
-            outputs = self._replay.run_dumped(self.function, fed, known, dumps.collect())
+            outputs = self._replay.run_dumped(self.function, fed, known, dumps.collect(values))
         except Exception as fault:
             self._run.gap(f"the dump of a Session.run could not be read ({describe(fault)[:200]})")
         if error:

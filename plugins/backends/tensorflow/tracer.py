@@ -20,6 +20,7 @@ from tensorstep.plugins.backends.tensorflow import private
 from tensorstep.plugins.backends.tensorflow.eager import Eager
 from tensorstep.plugins.backends.tensorflow.functions import Functions
 from tensorstep.plugins.backends.tensorflow.node_sites import NodeSites
+from tensorstep.plugins.backends.tensorflow.pipelines import Pipelines
 from tensorstep.plugins.backends.tensorflow.places import Places
 from tensorstep.plugins.backends.tensorflow.reporter import Reporter
 from tensorstep.plugins.backends.tensorflow.sessions import Sessions
@@ -40,6 +41,8 @@ class TensorFlowTracer(Tracer):
         self._functions = Functions(reporter, places, sites, variables)
         self.sessions = Sessions(run, (reporter, sites, variables))
         self._unreadable: set[bytes] = set()
+        pipelines = Pipelines(reporter, places, sites, variables)
+        reporter.upstream = pipelines.behind
         training = Training(reporter, places, variables, eager)
         with ExitStack() as undo:
             self._undo = undo
@@ -51,7 +54,7 @@ class TensorFlowTracer(Tracer):
             self._patch(*private.SESSION_CALLABLE, self._session_callable)
             self._patch(*private.TO_TENSOR, self._to_tensor)
             self._patch(*private.TO_NUMPY, self._to_numpy)
-            self._patch(*private.MAP_FUNCTION, self._map_function)
+            self._patch(*private.MAP_FUNCTION, pipelines.function_wrapper)
             self._patch(*private.RECORD_GRADIENT, training.record_gradient)
             self._patch(*private.TAPE_GRADIENT, training.tape_gradient)
             self._patch(*private.GRAPH_GRADIENTS, training.graph_gradients)
@@ -195,12 +198,3 @@ class TensorFlowTracer(Tracer):
             return original(tensor)
 
         return to_numpy
-
-    def _map_function(self, original: Any) -> Any:
-        def wrap(wrapper: Any, func: Any, *args: Any, **kwargs: Any) -> None:
-            code = getattr(func, "__code__", None)
-            if code and self._run.sources.is_users(code.co_filename):
-                self._run.gap("ops inside tf.data functions were not seen")
-            original(wrapper, func, *args, **kwargs)
-
-        return wrap

@@ -2,6 +2,7 @@
 
 import re
 import sys
+import traceback
 import weakref
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -259,15 +260,13 @@ class Variables:
         return f"{name}_{uses}" if uses else name
 
     def _in_user_code(self) -> Iterator[tuple[str, Any]]:
-        frame: Any = sys._getframe()
-        while frame is not None:
+        for frame, _ in reversed(list(traceback.walk_stack(None))):
             if self._run.sources.is_users(frame.f_code.co_filename):
                 for name, item in [*frame.f_globals.items(), *frame.f_locals.items()]:
                     members = vars(item).items() if issubclass(type(item), tf.Module) else ()
                     for path, member in [(name, item), *members]:
                         if issubclass(type(member), tf.Variable) and hasattr(member, "handle"):
                             yield path, member
-            frame = frame.f_back
 
 
 def _is_followed(operand: Value | float) -> bool:

@@ -17,7 +17,14 @@ class Causal(keras.layers.Layer):
 
 layers = keras.layers
 model = keras.Sequential(
-    [keras.Input((5, 4)), layers.Dense(4), Causal(), layers.Dropout(0.1), layers.LSTM(3), layers.Dense(1)]
+    [
+        keras.Input((5, 4)),
+        layers.Dense(4),
+        Causal(),
+        layers.Dropout(0.1),
+        layers.LSTM(3),
+        layers.Dense(1),
+    ]
 )
 model.compile(optimizer="adam", loss="mse")
 history = model.fit(x, y, batch_size=16, epochs=2, validation_split=0.25, verbose=0)

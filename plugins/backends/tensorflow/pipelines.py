@@ -1,0 +1,124 @@
+"""The user's functions in `Dataset.map`, which run on TensorFlow's threads and ahead of time.
+
+Each gets a check of its results. Where one turns finite data non-finite, its operands are kept, and
+it is replayed once such data comes out of an iterator.
+"""
+
+import functools
+import weakref
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from tensorstep.core.capture.record import LiveSite, Value
+from tensorstep.core.model import Phase
+from tensorstep.core.statistics import kinds_in
+from tensorstep.plugins.backends.tensorflow import op_types, private
+from tensorstep.plugins.backends.tensorflow.graphs import Function, read_session_run
+from tensorstep.plugins.backends.tensorflow.interpreter import Interpreter, Unknown
+from tensorstep.plugins.backends.tensorflow.node_sites import NodeSites
+from tensorstep.plugins.backends.tensorflow.places import Places
+from tensorstep.plugins.backends.tensorflow.reporter import Reporter
+from tensorstep.plugins.backends.tensorflow.values import array_of
+from tensorstep.plugins.backends.tensorflow.variables import Variables
+
+_MOST_KEPT = 8  # elements
+
+
+class Pipelines:
+    def __init__(
+        self, reporter: Reporter, places: Places, sites: NodeSites, variables: Variables
+    ) -> None:
+        self.spoilt: deque[tuple[int, Sequence[Any]]] = deque(maxlen=_MOST_KEPT)
+        self._run = reporter.run
+        self._reporter = reporter
+        self._places = places
+        self._sites = sites
+        self._replaying = Interpreter(reporter, sites, variables)
+        self._functions: list[Function] = []
+
+    def function_wrapper(self, original: Any) -> Any:
+        def wrap(
+            wrapper: Any, func: Any, transformation_name: str, *args: Any, **kwargs: Any
+        ) -> None:
+            code = getattr(func, "__code__", None)
+            if code and not self._run.busy and self._run.sources.is_users(code.co_filename):
+                self._run.gap("tf.data functions were checked only by their results")
+                # Within a tf.function the check would become part of what the program exports.
+                if transformation_name.endswith(".map()") and tf.executing_eagerly():
+                    func = self._checked(func)
+            original(wrapper, func, transformation_name, *args, **kwargs)
+
+        return wrap
+
+    def behind(self, site: LiveSite, tensors: Sequence[Any]) -> list[Value]:
+        """The non-finite results of a map function that these outputs of an iterator come from."""
+        if not self.spoilt or not ("GetNext" in site.op or site.op == "OptionalGetValue"):
+            return []
+        if not any(kinds_in(array) for array in map(array_of, tensors) if array is not None):
+            return []
+        number, arrays = self.spoilt.popleft()
+        function = self._functions[number]
+        sites, report = self._sites.of(function), self._reporter.report
+        pairs = zip(function.arguments, arrays, strict=True)
+        leaves = [report(sites[node], (), [array], None, slot)[0] for (node, slot), array in pairs]
+        try:
+            outputs = self._replaying.run(function, leaves, {})
+        except (Unknown, tf.errors.OpError):
+            return []
+        return [value for value in outputs if isinstance(value, Value) and value.kinds]
+
+    def _checked(self, function: Callable[..., Any]) -> Any:
+        autograph = tf.__internal__.autograph
+        converted = autograph.tf_convert(function, autograph.control_status_ctx())
+
+        def checked(*args: Any) -> Any:
+            with self._places.within(phase=Phase.INPUT):
+                result = converted(*args)
+            if not (outputs := _floats_in(result)):
+                return result
+            with tf.control_dependencies([self._check(_floats_in(args), outputs)]):
+                tied = {id(tensor): tf.identity(tensor) for tensor in outputs}
+            return tf.nest.map_structure(lambda item: tied.get(id(item), item), result)
+
+        return private.unconverted(functools.wraps(function)(checked))
+
+    def _check(self, inputs: list[Any], outputs: list[Any]) -> Any:
+        graph = tf.compat.v1.get_default_graph()
+        given = [
+            tensor
+            for op in graph.get_operations()
+            if op.type == "Placeholder" or op_types.is_stateful(op.type)
+            for tensor in op.outputs
+            if tensor.dtype not in (tf.resource, tf.variant)
+        ]
+        function = read_session_run(graph, (), outputs, given)
+        read = {port for node in function.nodes for port in node.inputs} | {*function.outputs}
+        leaves = [x for x, port in zip(given, function.arguments, strict=True) if port in read]
+        function.arguments = [port for port in function.arguments if port in read]
+        self._functions.append(function)
+        # TensorFlow keeps a Python function for good, so it must not hold the run.
+        keep = functools.partial(_keep, weakref.ref(self), len(self._functions) - 1)
+        return tf.cond(
+            _are_finite(inputs) & ~_are_finite(outputs),
+            lambda: tf.numpy_function(keep, leaves, tf.bool, stateful=False),
+            lambda: tf.constant(False),
+        )
+
+
+def _keep(reference: weakref.ref[Pipelines], number: int, *arrays: Any) -> bool:
+    if (pipelines := reference()) and len(pipelines.spoilt) < _MOST_KEPT:
+        pipelines.spoilt.append((number, [x.copy() if hasattr(x, "copy") else x for x in arrays]))
+    return True
+
+
+def _floats_in(structure: Any) -> list[Any]:
+    return [
+        x for x in tf.nest.flatten(structure) if tf.is_symbolic_tensor(x) and x.dtype.is_floating
+    ]
+
+
+def _are_finite(tensors: list[Any]) -> Any:
+    return tf.reduce_all([tf.reduce_all(tf.math.is_finite(tensor)) for tensor in tensors] or True)

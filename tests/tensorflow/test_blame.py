@@ -1,0 +1,184 @@
+"""Ways for a NaN to arise that the whole programs do not cover."""
+
+import linecache
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import tensorstep as ts
+
+WAYS = {
+    "eager": lambda function: function,
+    "function": tf.function,
+    "xla": tf.function(jit_compile=True),
+}
+ways = pytest.mark.parametrize("compiled", WAYS.values(), ids=WAYS)
+
+
+def verdict_of(program):
+    with pytest.raises(ts.HarmError) as raised, ts.watch():
+        program()
+    return raised.value.verdict
+
+
+def assert_blames(verdict, code, phase="forward"):
+    assert code in linecache.getline(__file__, verdict.culprit.line)
+    assert verdict.culprit.phase == phase
+
+
+def descent(loss_of, *variables):
+    def step():
+        with tf.GradientTape() as tape:
+            loss = loss_of()
+        for variable, gradient in zip(variables, tape.gradient(loss, variables), strict=True):
+            variable.assign_sub(0.5 * tf.convert_to_tensor(gradient))
+
+    return step
+
+
+@ways
+def test_a_gradient_inside_a_loop_is_blamed_at_its_forward_line(compiled):
+    w = tf.Variable([1.0, 2.0])
+
+    def loss():
+        def body(i, x):
+            root = tf.sqrt(x * w)
+            return i + 1, root + 1
+
+        return tf.reduce_sum(
+            tf.while_loop(lambda i, _: i < 3, body, (0, tf.range(2.0)), maximum_iterations=3)[1]
+        )
+
+    verdict = verdict_of(compiled(descent(loss, w)))
+    assert_blames(verdict, "root = tf.sqrt", "backward")
+    assert "parameter w" in verdict.headline
+
+
+@ways
+def test_operands_are_those_from_before_the_update(compiled):
+    w = tf.Variable([0.25])
+    step = compiled(descent(lambda: tf.reduce_sum(tf.sqrt(w)), w))
+    verdict = verdict_of(lambda: [step() for _ in range(3)])
+    assert verdict.birth.operands[0].element == "-0.25"
+
+
+@pytest.mark.parametrize("compiled", WAYS.values(), ids=WAYS)
+def test_operands_are_the_random_numbers_that_were_drawn(compiled):
+    draw = compiled(lambda: (noise := tf.random.normal([64]), tf.sqrt(noise)))
+    drawn = []
+    verdict = verdict_of(lambda: drawn.extend(draw()) or print(drawn[1].numpy()))
+    assert verdict.birth.operands[0].min == drawn[0].numpy().min()
+
+
+@ways
+def test_the_users_own_gradient_has_its_own_line(compiled):
+    w = tf.Variable([0.0, 1.0])
+
+    @tf.custom_gradient
+    def rounded(x):
+        def gradient(upstream):
+            return upstream / x
+
+        return tf.round(x), gradient
+
+    verdict = verdict_of(compiled(descent(lambda: tf.reduce_sum(rounded(w * 1)), w)))
+    assert_blames(verdict, "upstream / x", "backward")
+
+
+def test_a_function_that_was_traced_before_the_watch():
+    w = tf.Variable([1.0, 4.0])
+
+    def loss():
+        distance = tf.sqrt(tf.nn.relu(w - 0.5) + 0 * w)
+        return tf.reduce_sum(tf.sqrt(w + 9) + distance)
+
+    step = tf.function(descent(loss, w))
+    step()
+    w.assign([0.25, 4.0])
+    verdict = verdict_of(step)
+    assert_blames(verdict, "distance = ", "backward")
+    assert verdict.harm == "parameter"
+
+
+def test_a_loop_over_a_dataset_inside_a_function():
+    w = tf.Variable([1.0])
+    optimizer = keras.optimizers.SGD(0.01)
+    optimizer.build([w])
+
+    @tf.function
+    def epoch(data):
+        for x in data:
+            with tf.GradientTape() as tape:
+                loss = tf.reduce_sum(w * tf.math.rsqrt(x))
+            optimizer.apply([tape.gradient(loss, w)], [w])
+
+    verdict = verdict_of(lambda: epoch(tf.data.Dataset.from_tensor_slices([1.0, 2.0, 0.0, 3.0])))
+    assert_blames(verdict, "tf.math.rsqrt")
+    assert verdict.step == 2
+
+
+@ways
+def test_a_nan_that_only_decides_an_index(compiled):
+    @compiled
+    def best(scores):
+        return tf.argmax(scores / tf.reduce_sum(scores))
+
+    assert_blames(verdict_of(lambda: print(int(best(tf.zeros(3))))), "scores / ")
+
+
+@ways
+def test_a_mask_is_blamed_where_it_turns_into_nan(compiled):
+    w = tf.Variable(tf.ones((2, 3)))
+    allowed = tf.constant([[True, False, True], [False, False, False]])
+
+    def loss():
+        scores = tf.where(allowed, w, -np.inf)
+        weights = tf.nn.softmax(scores)
+        return tf.reduce_sum(weights * w)
+
+    assert_blames(verdict_of(compiled(descent(loss, w))), "tf.nn.softmax")
+
+
+@ways
+def test_a_parameter_may_hold_a_mask_of_its_own(compiled):
+    w = tf.Variable([0.0, -np.inf, 1.0])
+    step = compiled(descent(lambda: tf.reduce_logsumexp(w), w))
+    with ts.watch() as run:
+        step(), step()
+    assert run.outcome.verdict is None
+
+
+def test_an_optimizer_that_divides_by_zero():
+    model = keras.Sequential([keras.Input((2,)), keras.layers.Dense(1, name="head")])
+    model.compile(keras.optimizers.Adam(epsilon=0.0), "mse")
+    verdict = verdict_of(lambda: model.fit(np.array([[1.0, 0.0]]), np.ones(1), verbose=0))
+    assert (verdict.harm, verdict.culprit.phase, verdict.culprit.op) == (
+        "parameter",
+        "optimizer",
+        "RealDiv",
+    )
+    assert "head/kernel" in verdict.headline
+
+
+def test_a_metric_that_is_nan_is_judged_only_at_the_end():
+    def precision(true, predicted):
+        return tf.reduce_sum(true) / tf.reduce_sum(true)
+
+    model = keras.Sequential([keras.Input((2,)), keras.layers.Dense(1)])
+    model.compile("sgd", "mse", metrics=[precision])
+    verdict = verdict_of(lambda: model.fit(np.ones((4, 2)), np.zeros(4), 2, 2, verbose=0))
+    assert (verdict.harm, int(model.optimizer.iterations.numpy())) == ("state", 4)
+
+
+def test_a_prediction_is_followed_into_numpy():
+    def scaled(x):
+        return x / tf.reduce_max(x, 1, keepdims=True)
+
+    model = keras.Sequential([keras.Input((2,)), keras.layers.Lambda(scaled, name="scale")])
+    x = np.ones((6, 2), "float32")
+    x[1] = 0
+    verdict = verdict_of(lambda: print(model.predict(x, batch_size=2, verbose=0).mean()))
+    assert_blames(verdict, "x / tf.reduce_max")
+    assert verdict.culprit.scope == "scale"
