@@ -6,6 +6,7 @@ os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 import argparse
 import contextlib
+import gc
 import io
 import statistics
 import time
@@ -27,21 +28,21 @@ def chain(x, length):
             x = x * 1.0
 
 
-def step_cost(x, at, *, screen):
-    """The median milliseconds of one step beyond its op, after `at` ops."""
+def step_cost(x, at):
+    """The median milliseconds of a step beyond its op after `at` ops: bare, and with its screen."""
     start = time.process_time()
     chain(x, 1000)
     op = (time.process_time() - start) / 1000
     with ts.debug(chain, x, at + 300, break_immediately=True) as run:
         run.step(at)
-        times = []
+        bare, shown = [], []
         for _ in range(200):
             start = time.process_time()
             run.step()
-            if screen:
-                str(run.display())
-            times.append(time.process_time() - start)
-    return (statistics.median(times) - op) * 1000
+            bare.append(time.process_time() - start)
+            str(run.display())
+            shown.append(time.process_time() - start)
+    return [(statistics.median(times) - op) * 1000 for times in (bare, shown)]
 
 
 def numpy_step():
@@ -69,7 +70,7 @@ def train(step, count, clock):
 
 
 def seconds_to_reach(step, count, spec):
-    """Without a spec, the same under ts.watch."""
+    """Without a spec, the run only watches."""
     clock = []
 
     def wait(session):
@@ -77,6 +78,7 @@ def seconds_to_reach(step, count, spec):
 
     settings = ts.Settings(frontend=wait, attended=True)
     settings.options.breakpoints = [spec] if spec else []
+    gc.collect()  # or one run would pay for the garbage of another
     run = ts.Run(ts.Registry(), settings)
     with contextlib.redirect_stderr(io.StringIO()):
         run.start(None)
@@ -95,12 +97,11 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", default=[*MODELS, "numpy"])
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--only-running", action="store_true")
     args = parser.parse_args()
     print("One step, beyond its op")
-    for name, x in (("torch", torch.ones(8)), ("numpy", np.ones(8))) * (not args.only_running):
+    for name, x in (("torch", torch.ones(8)), ("numpy", np.ones(8))):
         for at in (100, 100_000):
-            bare, shown = (step_cost(x, at, screen=screen) for screen in (False, True))
+            bare, shown = step_cost(x, at)
             figures = f"{bare:.3f} ms, with its screen {shown:.3f} ms"
             print(f"  {name} at op {at:<8,}{figures}  {verdict(shown, STEP_TARGET)}")
     print("Running to a breakpoint, against watching")
@@ -113,10 +114,10 @@ def main():
         for _ in range(args.rounds):  # interleaved, so that drift hits all alike
             for kind, spec in specs.items():
                 times[kind].append(seconds_to_reach(step, count, spec))
-        watching = statistics.median(times.pop("watch"))
-        print(f"  {name}: watching {watching / count * 1000:.2f} ms a step")
+        watching = times.pop("watch")
+        print(f"  {name}: watching {statistics.median(watching) / count * 1000:.2f} ms a step")
         for kind, seconds in times.items():
-            ratio = statistics.median(seconds) / watching
+            ratio = statistics.median(a / b for a, b in zip(seconds, watching, strict=True))
             print(f"    by {kind:6}{ratio:5.2f}x  {verdict(ratio, RUNNING_TARGET)}")
 
 

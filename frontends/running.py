@@ -24,7 +24,7 @@ def run_program(registry: Registry, args: Namespace, frontend: Callable[[Session
     program = _program(args)
     run = Run(registry, _settings(args, program, frontend))
     report = _report_path(args)
-    program.locate()
+    program.locate(registry.backends.values(), args)
     process = os.getpid()
     run.start(sys._getframe())
     error = None

@@ -86,7 +86,7 @@ def halt(run: Run, pause: Pause) -> None:
     run.gap(gap := f"the program was quit in step {run.step}{why}")
     if run.session.script:
         run.session.script.clear()
-    run.signal = signal = Exit()
+    run.signal = signal = Exit(FINDING if run.outcome.verdict else 0)
     if run.settings.ambient:  # the interpreter may live on, as a notebook's does
         run.let_go(gap)
     else:

@@ -33,19 +33,27 @@ def inject(run: Run, name: str, replacement: object) -> Value:
             f"{name} cannot be replaced: it has been overwritten or freed, or is out of reach "
             "until an op is about to read it"
         )
-    replace_value(run, value, replacement)
+    new = _as_array(run, replacement)
+    views = [x for x in op.inputs if x.record is record] if op and not op.outputs else []
+    fitting = (view for view in views if view.shape == new.shape != value.shape)
+    replace_value(run, value, new, next(fitting, None))
     run.gap(f"{name} was replaced in step {run.step}")
     return value
 
 
-def replace_value(run: Run, value: Value, replacement: object) -> None:
-    """Check the shape and dtype, replace the elements, and bring the run's knowledge up to date."""
-    record, old = value.record, np.array(value.value())
+def replace_value(run: Run, value: Value, replacement: object, view: Value | None = None) -> None:
+    """Check the shape and dtype, replace the elements, and bring the run's knowledge up to date.
+
+    With a `view` of the value, the replacement is for that alone.
+    """
+    record, target = value.record, view or value
+    old = np.array(target.value())
     new = _fitted(_as_array(run, replacement), old, value)
-    value.replace(new)
-    if not new.dtype.hasobject and value.value().tobytes() != new.tobytes():
-        value.replace(old)
+    target.replace(new)
+    if not new.dtype.hasobject and target.value().tobytes() != new.tobytes():
+        target.replace(old)
         raise TensorstepError(f"{value.name} cannot be replaced: its elements share their memory")
+    new = value.value()
     record.kinds, record.stats = kinds_in(new), statistics(new)
     run.replaced.add(record.id)
     if record.array is not None:

@@ -131,9 +131,7 @@ class Live(Mover, Listener):
         if commanded or run.session.interactive:
             arrived = steps and not pause.finding and steps.listing
             run.session.opening = ["where -b", *([arrived] if arrived else [])]
-        elif (
-            run.settings.show and not run.abandon
-        ):  # a script's output is only that of its commands
+        elif run.settings.show and not run.abandon:  # a script's output is its commands' alone
             run.settings.show(run.session.render(self.position()))
 
     def finish(self, error: BaseException | None) -> None:

@@ -78,6 +78,8 @@ class Spec:
 
     def wants(self, tensor: Tensor) -> bool:
         """Of an op that matches, whether this output is meant."""
+        if self.name in tensor.site.aliases:
+            return tensor.site.aliases[tensor.slot] == self.name
         if not self.name or self._pattern or not self.name.startswith(tensor.site.name + ":"):
             return True
         return self.name == tensor.name
@@ -98,7 +100,7 @@ class Spec:
     def _is_named(self, site: Site) -> bool:
         name = self.name or ""
         node, _, slot = name.rpartition(":")
-        if site.name == name or (site.name == node and slot.isdecimal()):
+        if name in (site.name, *site.aliases) or (site.name == node and slot.isdecimal()):
             return True
         if self._pattern:
             return self._pattern.match(site.tensor_name(0)) is not None

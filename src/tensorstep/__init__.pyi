@@ -23,8 +23,12 @@ from .core.capture.recorder import record_columns as record_columns
 from .core.capture.replacing import inject as inject, replace_value as replace_value
 from .core.capture.run import Clock as Clock, Run as Run
 from .core.capture.settings import Settings as Settings
-from .core.capture.sites import stack_key as stack_key
-from .core.capture.tracer import Tracer as Tracer
+from .core.capture.sites import (
+    backward_name as backward_name,
+    stack_key as stack_key,
+    without_plumbing as without_plumbing,
+)
+from .core.capture.tracer import Tracer as Tracer, patch as patch
 from .core.capture.watch import (
     Listener as Listener,
     Watch as Watch,
@@ -150,6 +154,12 @@ from .core.registry import (
     unregister as unregister,
 )
 from .core.session import Response as Response, Session as Session, on_terminal as on_terminal
+from .core.slices import (
+    executions_named as executions_named,
+    read_ranges as read_ranges,
+    sliced_value as sliced_value,
+    split_slices as split_slices,
+)
 from .core.source import (
     Rewrite as Rewrite,
     Sources as Sources,

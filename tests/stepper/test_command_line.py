@@ -12,7 +12,7 @@ import pytest
 
 import tensorstep as ts
 
-PROGRAMS = Path(__file__).parent / "programs"
+PROGRAMS = Path(__file__).parents[1] / "blame" / "programs"
 COUNTING = """
     import numpy as np
     x = np.ones(2)
@@ -76,7 +76,7 @@ def script(*commands):
 
 
 def test_a_numpy_program_is_repaired_before_its_bad_op(terminal):
-    user = terminal("--break", "arccos_above_one.py:10", PROGRAMS / "arccos_above_one.py")
+    user = terminal("--break", "arccos_rounding.py:10", PROGRAMS / "numpy/arccos_rounding.py")
     screen = user.screen()
     assert "Paused before arccos" in screen
     assert "angle = np.arccos(cosine)" in screen
@@ -89,7 +89,7 @@ def test_a_numpy_program_is_repaired_before_its_bad_op(terminal):
 
 
 def test_a_torch_program_is_repaired_and_trains_on(terminal):
-    user = terminal("--break", "std if has_nan", PROGRAMS / "batch_of_one.py")
+    user = terminal("--break", "std if has_nan", PROGRAMS / "torch/std_of_one.py")
     for step in (4, 9):
         screen = user.screen()
         assert f"Paused after std  (forward, step {step})" in screen
@@ -132,6 +132,30 @@ def test_ctrl_c_pauses_at_the_next_op(shell, terminal):
     user.type(f"inject {made} [0, 0]")
     output, status = user.end("cont")
     assert ("escaped" in output, status) == (True, 0)
+
+
+def test_a_data_loaders_workers_outlive_ctrl_c(shell, terminal):
+    source = """
+        import time, torch
+        for number, x in enumerate(torch.utils.data.DataLoader(range(20), num_workers=1)):
+            x + 1
+            if number == 2:
+                print("started", flush=True)
+                time.sleep(2)
+        print("last", x.item())
+    """
+    user = terminal(shell.write("program.py", source))
+    user.child.expect("started")
+    user.child.sendintr()
+    assert "[Ctrl-C]" in user.screen()
+    output, status = user.end("cont")
+    assert ("last 19" in output, status) == (True, 0)
+
+
+def test_a_match_can_be_repaired(shell):
+    commands = script("inject mul:0 [0, 0]", "cont")
+    ran = shell.run(COUNTING, "-f", "max == 6", *commands)
+    assert (ran.status, "result 3.0" in ran.out) == (3, True)
 
 
 def test_a_second_ctrl_c_interrupts_a_program_that_runs_no_op(shell, terminal):
@@ -232,5 +256,5 @@ def test_detach_leaves_no_mode_and_finishes_the_trace(shell, place):
 
 @pytest.mark.parametrize("command, goes_on", [("cont", True), ("quit", False)])
 def test_at_harm_the_program_stops_unless_it_is_told_to_go_on(shell, command, goes_on):
-    ran = shell.run(PROGRAMS / "batch_of_one.py", "-c", command)
+    ran = shell.run(PROGRAMS / "torch/std_of_one.py", "-c", command)
     assert (ran.status, "epoch 1" in ran.out) == (3, goes_on)

@@ -91,6 +91,29 @@ def test_within_a_watched_block(training):
     assert is_untouched()
 
 
+def test_a_backend_that_only_observes_is_refused_by_name(capsys):
+    class Observer(ts.Tracer):
+        can_pause = False
+
+        def detach(self):
+            pass
+
+    def main():
+        run = ts.Run.current
+        run.tracers["batch"] = Observer()
+        site = run.sites.op("made", ts.Role.MIX, (), None)
+        record = run.record(site, 0, (), ("float64", (1,), "cpu"))
+        record.array = np.ones(1)
+        run.after(ts.Op(site, (), [ts.Value(record)]))
+
+    run = ts.debug(main, breakpoints=["made"])
+    assert run.value("made:0") == 1
+    with pytest.raises(ts.TensorstepError, match="only observes"):
+        run.inject("made:0", [2])
+    run.cont()
+    assert "the batch backend only observes" in capsys.readouterr().err
+
+
 def test_detach_lets_it_finish(net, training):
     run = training("phase=backward")
     run.execute("detach")

@@ -56,6 +56,14 @@ def test_an_operand_that_is_a_view_and_a_tensor_that_waits(load, module):
     assert run.result.tolist() == [[9, 7], [8, 6]]
 
 
+def test_a_value_in_the_shape_of_the_view_that_the_op_reads():
+    run = ts.debug(lambda: torch.zeros(2, 3)[1].neg(), breakpoints=["neg"])
+    run.inject("zeros:0", [1, 2, 3])
+    assert run.value("zeros:0").tolist() == [[0, 0, 0], [1, 2, 3]]
+    run.cont()
+    assert run.result.tolist() == [-1, -2, -3]
+
+
 def test_a_numpy_scalar_operand(load):
     program = load("import numpy as np\ndef main(x):\n    return np.sqrt(x.sum())")
     run = ts.debug(program.main, -np.ones(2), breakpoints=["sqrt"])

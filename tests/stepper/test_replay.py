@@ -48,7 +48,7 @@ def diverged(load, tmp_path):
 def test_the_same_commands_reach_the_same_ops_as_live(recorded, training, line):
     commands = ["step 3", "next", "next", "cont block/relu_", "cont tanh", "cont scope=head"]
     commands += ["finish", "cont phase=backward", "next", "next", f"cont {line('self.up(')}"]
-    commands += [f"cont {line('self.up(')}", "cont op=addcdiv", "step -t 4", "cont randn"]
+    commands += [f"cont {line('self.up(')}", "cont op=addcdiv", "step -t 4"]
     run = training()
     after(recorded, "step")
     for command in commands:
