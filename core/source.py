@@ -19,6 +19,7 @@ _HOME = os.path.dirname(os.path.dirname(__file__))
 _OURS = (_HOME + os.sep, os.path.dirname(os.path.realpath(__file__)) + os.sep)
 _PACKAGE_FOLDERS = ("site-packages", "dist-packages")
 _INTERACTIVE = ("<string>", "<stdin>", "<python-input", "<ipython-input", "<doctest")
+_MOST_LINES = 100_000
 _LONGEST_STATEMENT = 12  # lines; of a longer one only the line in question is stored
 
 Rewrite = Callable[[ast.Module, str, str], object]  # gets the tree, the source and the file's name
@@ -59,6 +60,7 @@ class Sources:
         self.own_roots: tuple[str, ...] = ()  # installed code that was asked for by name
         # What an importer such as pytest's does to a file's syntax tree before compiling it.
         self.rewrite: Rewrite | None = None
+        _library_roots()  # which imports, and so must not first be asked for by an import hook
         self._embed = embed
         self._directory = Path.cwd()
         self._names: dict[str, str] = {}
@@ -74,6 +76,16 @@ class Sources:
         return Frame(
             self.name(code.co_filename), line, code.co_name, self.is_users(code.co_filename)
         )
+
+    def recalled(self, filename: str, line: int, function: str, text: str) -> Frame:
+        """A frame that a model file tells of. Its text counts if the source is gone or changed."""
+        frame = Frame(self.name(filename), line, function, self.is_users(filename))
+        if text and frame.user and 0 < line < _MOST_LINES:
+            lines = self._lines[frame.file]
+            lines += [""] * (line - len(lines))
+            if lines[line - 1].strip() != text:
+                lines[line - 1] = text
+        return frame
 
     def innermost(self, frame: FrameType | None) -> Frame | None:
         """The user's line that is running in this frame or its callers."""

@@ -86,6 +86,11 @@ class Value(Tensor):
         array = self.array()
         return None if array is None else (np.arange(array.size).reshape(array.shape), array.size)
 
+    @property
+    def differentiable(self) -> bool:
+        """Whether gradients may flow through it. True where the backend cannot tell."""
+        return True
+
     def replace(self, array: Array) -> None:
         """Give the program other elements in place of these."""
         raise TensorstepError(f"{self.name} cannot be replaced: its backend only observes it")
@@ -157,6 +162,10 @@ class Preserved(Value):
 
     def positions(self) -> tuple[Array, int] | None:
         return self._original.positions()
+
+    @property
+    def differentiable(self) -> bool:
+        return self._original.differentiable
 
     @property
     def shape(self) -> tuple[int, ...]:

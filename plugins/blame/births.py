@@ -3,7 +3,7 @@
 import math
 import weakref
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cache, partial
 
 import numpy as np
@@ -17,7 +17,16 @@ from tensorstep.plugins.blame.lineage import Flow, Origin
 from tensorstep.plugins.blame.reasons import reason
 
 _COPY_BUDGET = 256 << 20  # bytes, over all births that are still of interest
-_MOST_OPERANDS = 8
+MOST_OPERANDS = 8
+
+
+@dataclass
+class _Streak:
+    """Births at one site in step after step, which nothing has masked."""
+
+    first: Origin
+    last_step: int
+    length: int = 0
 
 
 class Births:
@@ -25,6 +34,7 @@ class Births:
         self._is_harmless = cache(partial(is_harmless, patterns=harmless))
         self._first: dict[Site, Birth] = {}
         self._times: dict[Site, int] = {}
+        self._streaks: dict[Site, _Streak] = {}
         self._room = _COPY_BUDGET
 
     def note(
@@ -45,11 +55,11 @@ class Births:
         computed = cause not in (Cause.LITERAL, Cause.DATA)
         if computed:
             at = birth.index if birth.count and op.site.role is Role.MAP else None
-            shown = (describe_operand(x, at) for x in op.operands[:_MOST_OPERANDS])
+            shown = (describe_operand(x, at) for x in op.operands[:MOST_OPERANDS])
             earlier = source.origin.birth.place if source else None
             birth = replace(birth, operands=tuple(shown), source=earlier)
         birth = replace(birth, reason=reason(birth))
-        inputs = [self._copy(value, computed) for value in op.inputs[:_MOST_OPERANDS]]
+        inputs = [self._copy(value, computed) for value in op.inputs[:MOST_OPERANDS]]
         record = self._copy(output, cause is not Cause.LITERAL)
         record.inputs = inputs
         return self.confirm(Origin(birth, record, self._is_harmless(output.site)))
@@ -75,13 +85,31 @@ class Births:
             site = origin.record.site
             self._first.setdefault(site, origin.birth)
             self._times[site] = self._times.get(site, 0) + 1
+            if origin.birth.cause is Cause.ACCIDENT:
+                self._lengthen_streak(origin)
         return origin
+
+    def first_like(self, origin: Origin) -> Origin:
+        """Where a line has failed in every step, the first time tells most."""
+        streak = self._streaks.get(origin.record.site)
+        unbroken = streak and streak.first.record.id <= origin.record.id and not streak.first.masked
+        return streak.first if streak and unbroken else origin
 
     def absorbed(self, culprit: Origin | None) -> list[Birth]:
         """The first birth of each site, with the number of its births that did no harm."""
         guilty = culprit.record.site if culprit else None
-        counts = ((site, times - (site is guilty)) for site, times in self._times.items())
+        streak = self._streaks.get(guilty) if guilty else None
+        harmful = streak.length if streak and streak.first is culprit else 1
+        counts = ((site, n - harmful * (site is guilty)) for site, n in self._times.items())
         return [replace(self._first[site], times=times) for site, times in counts if times]
+
+    def _lengthen_streak(self, origin: Origin) -> None:
+        site, step = origin.record.site, origin.record.step
+        streak = self._streaks.get(site)
+        if not streak or streak.first.masked or streak.first.excused or step > streak.last_step + 1:
+            streak = self._streaks[site] = _Streak(origin, step)
+        streak.last_step = step
+        streak.length += 1
 
     def _copy(self, value: Value, wanted: bool) -> Record:
         array = value.whole() if wanted else None

@@ -62,6 +62,11 @@ def strands_in(value: Value, index: int = 0) -> list[Strand]:
     ]
 
 
+def flows_in(value: Value) -> list[Flow]:
+    """Those that are non-finite, and no shadows."""
+    return [strand.flow for strand in strands_in(value) if strand.flow.kinds]
+
+
 def reach(op: Op, strands: Sequence[Strand], bad: Array) -> list[Array] | None:
     """For each strand, the output elements that it gets to. None where that cannot be told."""
     masks = [mask for strand in strands if (mask := strand.elements()) is not None]

@@ -69,12 +69,17 @@ class Follower:
         taints = [output.record.taint for output in op.outputs if output.record.taint]
         passed = {flow.origin for taint in taints for flow in taint.flows}
         spoilt = any(output.kinds & NON_FINITE for output in op.outputs)
+        decided = op.site.role is Role.DECIDE and passed  # one shadow stands for all its NaN
         for value in op.inputs:
             if (taint := value.record.taint) and value.record is not op.beneath:
                 taint.read = True
                 for flow in taint.flows:
-                    if not spoilt and flow.origin not in passed:
+                    if flow.kinds and not spoilt and not (decided or flow.origin in passed):
                         taint.masked = flow.origin.masked = True
+                        flow.origin.left_out |= op.site.role is Role.SKIP_NAN
+        if spoilt and any(value.differentiable for value in op.inputs):
+            for origin in passed:
+                origin.differentiated = True
 
     def _explain(self, op: Op, output: Value, strands: list[Strand]) -> list[Share]:
         strands += self._numbers(op, output)
@@ -114,7 +119,7 @@ class Follower:
         pairs = zip((strand.flow for strand in strands), masks, strict=True)
         for flow, mask in sorted(pairs, key=lambda p: (not p[0].kinds & NAN, p[0].origin.rank)):
             own = np.asarray(rest & mask)
-            if _is_mask(flow) and output.kinds & NAN:
+            if flow.is_mask and output.kinds & NAN:
                 nan = elements_of(array, NAN)
                 converted = flow if (own & nan).any() else converted
                 own = np.asarray(own & ~nan)
@@ -135,7 +140,7 @@ class Follower:
         for kind in (NAN, POS_INF, NEG_INF):
             if output.kinds & kind:
                 able = [flow for flow in flows if flow.kinds & kind]
-                able = able or [flow for flow in flows if kind != NAN or not _is_mask(flow)]
+                able = able or [flow for flow in flows if kind != NAN or not flow.is_mask]
                 flow = min(able, key=lambda one: one.origin.rank, default=None)
                 chosen[flow] = chosen.get(flow, 0) | kind
         shares: list[Share] = [
@@ -207,12 +212,14 @@ class Follower:
         role, flows = op.site.role, []
         if role is Role.CHECK or op.site.phase is not Phase.FORWARD:
             return []
+        # The indices that max, topk and sort give beside their values are decisions too.
+        decides = role is Role.DECIDE or (output.slot and "int" in output.dtype)
         for strand in strands:
             flow = strand.flow
             if not flow.kinds:
                 is_selection = role is Role.MOVE and strand.value and strand.value.dtype == "bool"
                 flows += [] if is_selection and output.dtype != "bool" else [flow]
-            elif role is Role.DECIDE and flow.kinds & NAN and flow.accidental:
+            elif decides and flow.kinds & NAN and flow.accidental:
                 is_test = output.dtype == "bool" and not output.shape  # as in `if loss < best`
                 flows += [] if is_test else [flow]
         return [(self._carry(worst(flows), op, 0), None)] if flows else []
@@ -226,7 +233,3 @@ class Follower:
 
     def _bit(self, op: Op) -> int:
         return 1 << self._bits.setdefault(op.site.name, len(self._bits))
-
-
-def _is_mask(flow: Flow) -> bool:
-    return flow.origin.deliberate and not flow.kinds & NAN

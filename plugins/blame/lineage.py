@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from tensorstep.core.capture.record import Record
 from tensorstep.core.model import NAN, NEG_INF, Array, Phase, Role, Site, name_kinds
 from tensorstep.core.verdict import Birth, Cause
+from tensorstep.plugins.blame.branches import Branch
 
 _PATH_HEAD = 3
 _PATH_TAIL = 3
@@ -20,9 +21,16 @@ class Origin:
     record: Record
     harmless: bool = False  # the user has said so
     masked: bool = False  # some op has read it and given a finite result
+    left_out: bool = False  # by an op that is made for that, such as nanmean
     checked: bool = False  # the program has asked whether it is finite
+    branches: list[Branch] = field(default_factory=list)  # the first two that it decided
+    differentiated: bool = False  # it has met a tensor that gradients flow through
     excused: bool = False  # it cost an update, which was skipped as designed
     counted: bool = False  # memory is allocated all the time, and counts only once it is read
+
+    @property
+    def handled(self) -> bool:
+        return self.masked or self.checked
 
     @property
     def deliberate(self) -> bool:
@@ -98,6 +106,10 @@ class Flow:
         return True
 
     @property
+    def is_mask(self) -> bool:
+        return self.origin.deliberate and not self.kinds & NAN
+
+    @property
     def improbable(self) -> bool:
         """Whether it is still just the logarithm of probability 0."""
         return self.origin.log_of_zero and bool(self.kinds) and not self.kinds & NAN
@@ -121,6 +133,22 @@ class Taint:
 def label_of(site: Site) -> str:
     """On a path, the ops that make up one op's backward are one."""
     return site.op.partition(".")[0] if "_backward." in site.op else site.op
+
+
+def feeds_itself(record: Record) -> bool:
+    """Whether a tensor was computed from an earlier execution of its own name."""
+    moving = (Role.MOVE, Role.VARIABLE)
+    pending = [(source, record.site.role not in moving) for source in record.inputs]
+    seen = set()
+    while pending:
+        source, computed = pending.pop()
+        if source.site.name == record.site.name and computed:
+            return True
+        if (source.id, computed) not in seen and source.step >= record.step - 1:
+            seen.add((source.id, computed))
+            computed = computed or source.site.role not in moving
+            pending += [(earlier, computed) for earlier in source.inputs]
+    return False
 
 
 def worst(flows: list[Flow] | tuple[Flow, ...]) -> Flow:

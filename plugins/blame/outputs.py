@@ -23,6 +23,9 @@ _NUMBERS = {
     INF: re.compile(r"(?<![\w'\"])inf(?![\w'\":=]| +[a-zA-Z])"),
 }
 _DIGIT = re.compile(r"\d")
+_FIGURE = re.compile(r"\d\.\d|\de-\d|best", re.IGNORECASE)  # more than a count of steps
+_STUCK = 3  # reports in a row
+_MOST_OUTPUTS = 64
 
 
 @dataclass(frozen=True)
@@ -48,14 +51,18 @@ class Output:
 class Outputs:
     """`last` holds the followed values in the last thing printed or saved.
 
-    Prints that follow each other, with no work between them, count as one thing.
+    Prints that follow each other, with no work between them, count as one thing. So do the lines
+    of a closing report, each of which prints once, unless the program deals with their values.
     """
 
     def __init__(self, run: Run) -> None:
         self.last: list[Output] = []
         self.latest: dict[int, Escape] = {}  # by NAN or INF
         self.newest: Escape | None = None
+        # Where and when the last figures were printed, if they were finite and no progress report.
+        self.clean_result: tuple[Frame | None, int] | None = None
         self._run = run
+        self._streaks: dict[Frame | None, tuple[Output, int]] = {}  # of lines that print NaN
         self._fresh: list[Escape] = []  # since the last line
         self._count = 0
         self._progress_count = 0  # records by the last followed value in a line that repeats
@@ -66,18 +73,22 @@ class Outputs:
     def escaped(self, escape: Escape) -> None:
         self.newest = escape
         if escape.flow.accidental:
-            self._listen()
+            self.listen()
             self._fresh = [*self._fresh[-15:], escape]
             self.latest.update((kinds, escape) for kinds in _WORDS if escape.flow.kinds & kinds)
 
     def saved(self, escapes: list[Escape]) -> None:
         self._emit("saved", [escape for escape in escapes if escape.flow.accidental])
         if self.last:
-            self._listen()
+            self.listen()
 
     def superseded(self, record: Record) -> bool:
         """Whether the program reported progress with this value, and then printed its result."""
         return self._progress_count > record.id and not self.last
+
+    def stuck(self) -> list[Output]:
+        """For each line that has printed a non-finite number again and again, the first time."""
+        return [first for first, times in self._streaks.values() if times >= _STUCK]
 
     def close(self) -> None:
         self.hear("\n")
@@ -85,22 +96,13 @@ class Outputs:
             if vars(stream).get("write") is write:
                 del stream.write
 
-    def _listen(self) -> None:
+    def listen(self) -> None:
         """Only now is it worth knowing what is printed."""
         for stream in (sys.stdout, sys.stderr):
             with suppress(AttributeError, TypeError):
                 if "write" not in vars(stream):
                     stream.write = write = self._overhear(stream.write)  # type: ignore[method-assign]
                     self._streams.append((stream, write))
-
-    def _overhear(self, write: Callable[[str], int]) -> Callable[[str], int]:
-        def overheard(text: str) -> int:
-            run = self._run
-            if not run.busy and threading.get_ident() == run.thread and isinstance(text, str):
-                self.hear(text)
-            return write(text)
-
-        return overheard
 
     def hear(self, text: str) -> None:
         self._text = self._text[-4096:] + text
@@ -110,12 +112,23 @@ class Outputs:
         frame = self._run.sources.innermost(sys._getframe())
         shown = [escape for escape in self._fresh if self._shows(text, escape, frame)]
         for kinds, escape in self.latest.items():
-            handled = escape.flow.origin.masked or escape.flow.origin.checked
-            if not shown and not handled and _NUMBERS[kinds].search(text):
+            if not shown and not escape.flow.origin.handled and _NUMBERS[kinds].search(text):
                 shown.append(escape)
+        if shown or _FIGURE.search(text):
+            once = not shown and frame not in self._lines_seen
+            self.clean_result = (frame, self._run.count) if once else None
         if shown or _DIGIT.search(text):  # "done" is no result
             self._emit("printed", shown)
         self._fresh = []
+
+    def _overhear(self, write: Callable[[str], int]) -> Callable[[str], int]:
+        def overheard(text: str) -> int:
+            run = self._run
+            if not run.busy and threading.get_ident() == run.thread and isinstance(text, str):
+                self.hear(text)
+            return write(text)
+
+        return overheard
 
     def _shows(self, text: str, escape: Escape, frame: Frame | None) -> bool:
         kinds = escape.flow.kinds
@@ -130,18 +143,25 @@ class Outputs:
         frame = run.sources.innermost(sys._getframe())
         repeated = frame in self._lines_seen
         self._lines_seen.add(frame)
-        if self.last and (repeated or self.last[-1].repeated or self._worked_before(frame)):
+        if self.last and (repeated or self.last[-1].repeated or run.step != self.last[-1].step):
             self.last = []
+        elif self.last and self._worked_before(frame):
+            self.last = [output for output in self.last if _stands(output)]
         self._count = run.count
         if escapes and (repeated or run.step):
             self._progress_count = run.count
-        self.last += [Output(escape, verb, frame, run.step, repeated) for escape in escapes]
+        outputs = [Output(escape, verb, frame, run.step, repeated) for escape in escapes]
+        self.last = self.last[-_MOST_OUTPUTS:] + outputs
+        numbers = [each for each in outputs if each.escape.size == 1 and each.escape.flow.kinds]
+        streak = self._streaks.pop(frame, None)
+        if numbers:
+            self._streaks[frame] = (streak[0], streak[1] + 1) if streak else (numbers[0], 1)
 
     def _worked_before(self, frame: Frame | None) -> bool:
         """Whether an op has run since the last output, other than for this one."""
         records = self._run.window.open
         since = self._run.count - self._count
-        if self._run.step != self.last[-1].step or since > len(records):
+        if since > len(records):
             return True
         recent = records[len(records) - since :]
         return not all(self._same_statement(record.site.frame, frame) for record in recent)
@@ -150,3 +170,9 @@ class Outputs:
         if one is None or other is None or one.file != other.file:
             return False
         return self._run.sources.statement(one) == self._run.sources.statement(other)
+
+
+def _stands(output: Output) -> bool:
+    """Whether it is a result in its own right, whatever the program goes on to compute."""
+    flow = output.escape.flow
+    return output.escape.entirely and not flow.improbable and not flow.origin.handled

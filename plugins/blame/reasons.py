@@ -47,7 +47,7 @@ def reason(birth: Birth) -> str:
     if birth.cause in _BY_CAUSE:
         return _BY_CAUSE[birth.cause]
     forward, _, op = birth.place.op.rpartition("_backward.")
-    op, forward = _plain(op), _plain(forward or op.partition("_backward")[0])
+    op, forward = common_name(op), common_name(forward or op.partition("_backward")[0])
     if birth.cause is Cause.CONVERTED:
         if "softmax" in op or "attention" in op:
             return "A row that is masked entirely has nothing to normalise, and gives 0/0."
@@ -58,7 +58,8 @@ def reason(birth: Birth) -> str:
     return _optimizer(birth) or _domain(op, birth) or _arithmetic(op, birth) or _overflow(op, birth)
 
 
-def _plain(op: str) -> str:
+def common_name(op: str) -> str:
+    """One name for an op, whatever a framework calls it."""
     name = re.sub(r"^_?(foreach_)?|(_|grad)$", "", op.lower())
     return _ALIASES.get(name, name)
 
@@ -94,6 +95,10 @@ def _domain(op: str, birth: Birth) -> str:
         )
     if op == "rsqrt":
         return "rsqrt(0) is infinite; add a small epsilon under the root."
+    if op == "log1p":
+        return "log1p is undefined below -1." if nan else "log1p(-1) is -Inf."
+    if op == "acosh" and nan:
+        return f"{birth.place.op} is undefined below 1; rounding can push a value past it."
     if op == "log":
         return (
             "log is undefined below 0."

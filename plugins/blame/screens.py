@@ -8,6 +8,7 @@ from tensorstep.core.extensions import View
 from tensorstep.core.model import Frame, Phase, name_kinds
 from tensorstep.core.verdict import Birth, Cause, Failure, Operand, Outcome, Place, Verdict
 from tensorstep.plugins.blame.births import format_number
+from tensorstep.plugins.blame.reasons import common_name
 from tensorstep.plugins.blame.why import Explanation
 
 _VERBS = {
@@ -16,19 +17,8 @@ _VERBS = {
     Cause.LITERAL: "Written by",
     Cause.UNINITIALISED: "Allocated by",
 }
-_SYMBOLS = {
-    "add": "+",
-    "addv2": "+",
-    "realdiv": "/",
-    "sub": "-",
-    "subtract": "-",
-    "mul": "*",
-    "multiply": "*",
-    "div": "/",
-    "divide": "/",
-    "pow": "**",
-    "power": "**",
-}
+_SWITCHED_OFF = ("plugin blame ", "checking for NaN ")  # how a gap begins if blame itself failed
+_SYMBOLS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "pow": "**"}
 
 
 def render(result: object, view: View) -> Document | None:
@@ -72,16 +62,24 @@ def _verdict(verdict: Verdict, view: View) -> Iterator[Block]:
     ends: list[Line] = [""]
     if len(verdict.path) > 1:
         ends.append([Span("Path:", link="path"), " " + " -> ".join(_path(verdict))])
-    places = [operand.place for operand in birth.operands if operand.place]
-    operand = min(places, key=lambda place: place.op == "parameter", default=birth.place)
-    commands = (
-        f"pt {operand.tensor}",
-        f"li -r {birth.place.tensor.rpartition(':')[0] or birth.place.tensor}",
-    )
     if birth.cause is not Cause.UNINITIALISED:
+        commands = _next_commands(birth, earlier=birth.place.step != verdict.step)
         links = [part for text in commands for part in ("    ", Span(text, Style.NAME, text))]
         ends.append([Span("In the debugger:", Style.FAINT), *links])
     yield Text(ends)
+
+
+def _next_commands(birth: Birth, *, earlier: bool) -> tuple[str, str]:
+    """Print the operand that is most to blame, and list what led to the op."""
+    operands = [operand for operand in birth.operands if operand.place]
+    if common_name(birth.place.op.rpartition(".")[2]) == "div":
+        operands.reverse()
+    operands.sort(key=lambda x: (not x.non_finite, x.place and x.place.op == "parameter"))
+    shown = next((operand.place for operand in operands if operand.place), birth.place)
+    node = birth.place.tensor.rpartition(":")[0] or birth.place.tensor
+    if earlier:  # a bare name would mean the latest execution
+        return f"pt {shown.tensor} -n {shown.execution}", f"li -r {node} -n {birth.place.execution}"
+    return f"pt {shown.tensor}", f"li -r {node}"
 
 
 def _failure(failure: Failure, view: View) -> Iterator[Block]:
@@ -103,10 +101,13 @@ def _failure(failure: Failure, view: View) -> Iterator[Block]:
 def _heading(verb: str, place: Place, rows: list[tuple[int, str]]) -> Iterator[Block]:
     forward, _, inner = place.op.partition("_backward")
     op = f"the backward of {forward}" if "_backward" in place.op else place.op
-    notes = [place.scope, place.phase.value, f"step {place.step}" if place.step else ""]
+    scope = f"module {place.scope}" if place.scope[:1].isdigit() else place.scope
+    notes = [scope, place.phase.value, f"step {place.step}" if place.step else ""]
     if inner.startswith("."):
         notes[1] = f"backward: {inner[1:]}"
     parts: list[str | Span] = [f"{verb}  ", Span(op, Style.STRONG)]
+    if op == "input" and place.file:  # no op of the program's, only our name for what came in
+        parts = [verb.split()[0]]
     if place.file:
         link = f"ps {shlex.quote(place.file)} -b {place.line}"
         parts += ["  at ", Span(_where(place), Style.STRONG, link)]
@@ -140,7 +141,7 @@ def _evidence(birth: Birth) -> Iterator[list[str | Span]]:
         if operand.place:
             where = _brackets(_where(operand.place) if operand.place.op != "parameter" else "")
             yield ["The operand ", _name(operand.place), f"{where} {_contents(operand)}."]
-    if source := birth.source:
+    if (source := birth.source) and source.tensor != birth.place.tensor:
         masked = ", and was masked before the loss" if birth.cause is Cause.PULLED else ""
         kind = "NaN" if birth.cause is Cause.PULLED else "Inf"
         yield [
@@ -161,8 +162,8 @@ def _call(birth: Birth) -> str:
         pairs = ((x.place.tensor, x.element) for x in birth.operands if x.place and x.element)
         return ", ".join(f"{name.rpartition('.')[2]} = {value}" for name, value in pairs)
     op = birth.place.op.rpartition(".")[2].rstrip("_")
-    if op.lower() in _SYMBOLS and len(values) == 2:
-        return f" {_SYMBOLS[op.lower()]} ".join(values)
+    if len(values) == 2 and (symbol := _SYMBOLS.get(common_name(op))):
+        return f" {symbol} ".join(values)
     return f"{op}({', '.join(values)})" if values.count("?") * 2 <= len(values) else ""
 
 
@@ -195,6 +196,8 @@ def _closing_line(outcome: Outcome) -> Line:
         seen = " in what was seen" if outcome.gaps else ""
         stopped = outcome.verdict or outcome.match or outcome.failure
         opening = "" if stopped else f"no harmful NaN or Inf{seen}: "
+        if not stopped and any(gap.startswith(_SWITCHED_OFF) for gap in outcome.gaps):
+            opening = "not judged to the end: "
         parts = [f"{opening}{_count(outcome.ops, 'op')} checked{steps}"]
     if births := sum(birth.times for birth in outcome.absorbed):
         fate = "seen" if outcome.match else "absorbed"  # a run that was stopped has no end

@@ -29,6 +29,10 @@ class NumpyValue(Value):
     def shape(self) -> tuple[int, ...]:
         return tuple(self.array().shape)
 
+    @property
+    def differentiable(self) -> bool:
+        return False
+
     def array(self) -> Array:
         array = plain(self.item)
         return array if self.index is None else np.asarray(array[self.index])
@@ -66,7 +70,7 @@ class Arrays:
     """An array's record is that of the last op that wrote into its buffer."""
 
     def __init__(self) -> None:
-        self.following = False  # whether any array or scalar has been non-finite
+        self.following = False  # whether any array or scalar has had a taint
         self.followed_scalars: dict[int, tuple[Any, Record]] = {}
         self._buffers: dict[int, tuple[weakref.ref[Array], Record]] = {}
         self._scalars: dict[int, tuple[Any, Record]] = {}

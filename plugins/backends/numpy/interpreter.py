@@ -48,13 +48,14 @@ class Operation:
     slots: range
     make: Callable[..., partial[Any] | None]  # the operation as a call, from its slots' objects
     done: int  # the offset of the instruction after it
-    result: int | None  # its slot by then
+    result: range  # its slot by then, if it has one
 
 
 @dataclass(frozen=True)
 class Layout:
     operations: dict[int, Operation]  # by the offsets at which the trace function may see them
     loops: list[range]  # the offsets that each loop covers
+    size: int  # in slots
 
 
 @lru_cache(maxsize=256)
@@ -77,20 +78,26 @@ def layout_of(code: CodeType) -> Layout | None:
             top = base + depths[now.offset]
             if now.opname == "CALL" and sys.version_info < (3, 12):
                 top += now.arg or 0  # PRECALL is said to pop the arguments, and does not
-            result = None if now.opname.startswith("STORE") else top - found[0]
-            operation = Operation(
-                now.offset, range(top - found[0], top), found[1], following.offset, result
-            )
+            slots = range(top - found[0], top)
+            result = slots[:0] if now.opname.startswith("STORE") else slots[:1]
+            operation = Operation(now.offset, slots, found[1], following.offset, result)
             operations[start] = operations[now.offset] = operation
             names = () if now.opname == "CALL" else names
-    return Layout(operations, list(loops.values()))
+    return Layout(operations, list(loops.values()), base + code.co_stacksize)
 
 
-def read(frame: FrameType, slots: range) -> list[Any]:
-    """The objects in these slots, without the empty ones."""
-    first = _locals_address(frame) + _locals_offset()
-    addresses = (ctypes.c_void_p.from_address(first + slot * _WORD).value for slot in slots)
-    return [ctypes.cast(address, ctypes.py_object).value for address in addresses if address]
+class Slots:
+    """A window on the locals and the value stack of one frame, for as long as that runs."""
+
+    def __init__(self, frame: FrameType, size: int) -> None:
+        first = _locals_address(frame) + _locals_offset()
+        self._addresses = (ctypes.c_void_p * size).from_address(first)
+        self._objects = (ctypes.py_object * size).from_address(first)
+
+    def read(self, slots: range) -> list[Any]:
+        """The objects in these slots, without the empty ones."""
+        addresses, objects = self._addresses, self._objects
+        return [objects[slot] for slot in slots if addresses[slot]]
 
 
 def _locals_address(frame: FrameType) -> int:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import islice
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -45,13 +46,24 @@ class Leaving:
         if isinstance(item, np.ndarray | np.number | float):
             if (record := self._arrays.record_of(item)) and record.taint is not None:
                 yield NumpyValue(record, item)
-        elif isinstance(item, list | tuple | dict):
-            # The base class's own iteration runs none of the user's code.
-            members = dict.values(item) if isinstance(item, dict) else item
-            plain = isinstance(item, dict) or type(item) in (list, tuple)
-            for member in islice(reversed(members), _MOST_MEMBERS) if depth and plain else ():
+        elif (members := _members(item)) is not None:
+            for member in islice(members, _MOST_MEMBERS if depth else 0):
                 yield from self._followed_in(member, depth - 1, foreign=foreign)
         elif foreign and not isinstance(item, str | int) and len(self._run.tracers) > 1:
             value = self._run.value_of(item)
             if value and value.record.taint is not None:
                 yield value
+
+
+def _members(item: Any) -> Iterator[Any] | None:
+    """What a container or a record holds, the latest first. This runs none of the user's code."""
+    cls = type(item)
+    if issubclass(cls, dict):
+        return reversed(dict.values(item))
+    if issubclass(cls, list):
+        return list.__reversed__(item)
+    if issubclass(cls, tuple):
+        return reversed(tuple.__getitem__(item, slice(-_MOST_MEMBERS, None)))
+    if cls is SimpleNamespace or ("__dataclass_fields__" in vars(cls) and cls.__dictoffset__):
+        return reversed(object.__getattribute__(item, "__dict__").values())
+    return None

@@ -5,7 +5,7 @@ import __future__
 import ast
 import gc
 import linecache
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from types import CodeType, FunctionType
@@ -14,7 +14,7 @@ from tensorstep.core.capture.run import Run
 from tensorstep.core.display import cell_name
 from tensorstep.core.errors import describe
 from tensorstep.core.source import Rewrite, parse_quietly, silenced_warnings
-from tensorstep.plugins.backends.numpy.rewrite import instrument
+from tensorstep.plugins.backends.numpy.rewrite import instrument, is_instrumented
 
 # In a notebook, a cell inherits this from the cells before it.
 _ANNOTATIONS = __future__.annotations.compiler_flag
@@ -22,6 +22,7 @@ _ANNOTATIONS = __future__.annotations.compiler_flag
 
 class Instrumenter:
     def __init__(self, run: Run) -> None:
+        self.missed_some = False  # whether a function of the user's has kept its own code
         self._run = run
         self._originals: dict[int, tuple[CodeType, CodeType]] = {}  # by the instrumented one's id
 
@@ -44,7 +45,8 @@ class Instrumenter:
         """Swap the code of every function of the user's whose source still compiles to it."""
         by_file: dict[str, list[FunctionType]] = {}
         for function in _functions():
-            by_file.setdefault(function.__code__.co_filename, []).append(function)
+            if not is_generated(function.__code__, function.__globals__):
+                by_file.setdefault(function.__code__.co_filename, []).append(function)
         for filename in filter(self._run.sources.is_users, by_file):
             linecache.checkcache(filename)
             flags = by_file[filename][0].__code__.co_flags & _ANNOTATIONS
@@ -57,6 +59,8 @@ class Instrumenter:
                 if new := versions.get(function.__code__):
                     self._originals[id(new)] = new, function.__code__
                     function.__code__ = new
+                elif not is_instrumented(function.__code__):
+                    self.missed_some = True
 
     def covers(self, code: CodeType) -> bool:
         return id(code) in self._originals
@@ -68,6 +72,14 @@ class Instrumenter:
     def restore_all(self) -> None:
         for function in _functions():
             self.restore(function)
+
+
+def is_generated(code: CodeType, namespace: Mapping[str, object]) -> bool:
+    """Whether a library made it from text, as dataclasses do. `python -c` has the same file."""
+    if code.co_filename != "<string>":
+        return False
+    in_library = namespace.get("__name__", "__main__") != "__main__"
+    return in_library or code.co_qualname.startswith("__create_fn__")
 
 
 class _Loader(SourceFileLoader):

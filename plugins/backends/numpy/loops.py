@@ -1,5 +1,6 @@
 """Counts steps by the outermost loop, for programs that show no better clock."""
 
+from collections.abc import Callable
 from threading import get_ident
 
 from tensorstep.core.capture.run import Clock, Run
@@ -7,7 +8,9 @@ from tensorstep.core.capture.run import Clock, Run
 
 class Loops:
     def __init__(self, run: Run) -> None:
+        self.needs_tracing: Callable[[bool], None] = lambda needed: None
         self._run = run
+        self._probed_depth = 0
         self._depth = 0
         self._began: int | None = None  # the run's count when the latest iteration began
 
@@ -20,6 +23,13 @@ class Loops:
             self._depth -= 1
             if not self._depth and self._began == self._run.count:
                 self._began = None  # a loop without ops is no step
+
+    def in_probed(self, change: int) -> None:
+        """A loop of instrumented code is entered or left."""
+        if get_ident() == self._run.thread:
+            before, self._probed_depth = self._probed_depth, max(self._probed_depth + change, 0)
+            if bool(before) != bool(self._probed_depth):
+                self.needs_tracing(bool(before))
 
     def iterate(self) -> None:
         run = self._run

@@ -33,10 +33,11 @@ from tensorstep.plugins.backends.numpy.arrays import NUMPY, Arrays, NumpyValue, 
 from tensorstep.plugins.backends.numpy.calls import Kind, Kinds
 from tensorstep.plugins.backends.numpy.leaving import Leaving
 from tensorstep.plugins.backends.numpy.loops import Loops
-from tensorstep.plugins.backends.numpy.probes import Probe
+from tensorstep.plugins.backends.numpy.probes import Probe, inert
 from tensorstep.plugins.backends.numpy.threads import ThreadCount
 
 _INPUT = Kind("input", Role.ENTER, "")
+_FLOAT64 = ("float64", (), "cpu")
 _NUMBERS = (float, int, np.floating, np.integer)
 _WORTH_A_COPY = 1 << 16  # elements, of an operand that an op overwrites
 _MOST_FINITE_SCALARS = 64  # operands from one list
@@ -169,6 +170,8 @@ class Ops:
             items = [item for item in result[:16] if isinstance(item, np.ndarray)]
         elif cls not in self._result_types:
             self._result_types.add(cls)
+            if self._run.value_of(result):
+                inert.add(cls)
             package = str(cls.__module__).partition(".")[0]
             if package in _UNSEEN_PACKAGES and package.removesuffix("lib") not in self._run.tracers:
                 self._run.gap(f"ops inside {package.removesuffix('lib')} were not seen")
@@ -188,6 +191,9 @@ class Ops:
         inputs = [operand.record for operand in operands if isinstance(operand, Value)]
         wanted, keeper = site.filed or site.watched, run.window.values
         for slot, (item, index) in enumerate(outputs):
+            if type(item) is np.float64 and math.isfinite(item):  # as in a loop over elements
+                values.append(NumpyValue(run.record(site, slot, inputs, _FLOAT64), item))
+                continue
             array = plain(item) if index is None else np.asarray(plain(item)[index])
             record = run.record(site, slot, inputs, (name_of(array.dtype), array.shape, "cpu"))
             record.kinds = UNCHECKED if site.role is Role.ALLOCATE else kinds_in(array)
@@ -197,12 +203,13 @@ class Ops:
                 record.layout = weakref.ref(item) if index is None else type(None)
                 if written and array.size < root_of(item).size:
                     beneath = self.arrays.record_of(item)
-                    record.inputs = [*inputs, beneath] if beneath else inputs
+                    record.inputs = inputs = [*inputs, beneath] if beneath else inputs
             if record.kinds:
-                wanted = self.arrays.following = True
+                wanted = True
             values.append(NumpyValue(record, item, index))
-        if wanted or any(source.taint is not None for source in record.inputs):
+        if wanted or any(source.taint is not None for source in inputs):
             run.after(Op(site, operands, values, beneath, moves))
+            self.arrays.following |= any(v.record.taint is not None for v in values)
         for value in values:
             self.arrays.remember(value.item, value.record)
         return values

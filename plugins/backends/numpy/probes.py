@@ -7,6 +7,8 @@ that look at their caller see what they would without us.
 
 from __future__ import annotations
 
+import builtins
+import math
 import operator
 import sys
 from collections.abc import Callable
@@ -20,7 +22,33 @@ if TYPE_CHECKING:
 
 active: Ops | None = None  # instrumented code may outlive its run, and is then inert
 
-_CONTAINERS = frozenset([list, tuple, dict, str, bytes])
+inert: set[type] = {int, str, bool}  # and the tensors of the frameworks that see their own ops
+
+_CONTAINERS = frozenset([list, tuple, dict, set, str, bytes])
+_BUILT_IN = type(len)
+
+
+def is_plain(a: Any, b: Any = 0) -> bool:
+    """Whether no operator on these can be an op of NumPy's, or meet a non-finite float."""
+    left, right = type(a), type(b)
+    return (left in inert or (left is float and a - a == 0)) and (
+        right in inert or (right is float and b - b == 0)
+    )
+
+
+def is_plain_call(function: Any, args: tuple[Any, ...]) -> bool:
+    """Whether it is Python's own function on Python's own finite numbers and text."""
+    if type(function) is _BUILT_IN:
+        owner = function.__self__
+        if not (type(owner) in _CONTAINERS or owner is math or owner is builtins):
+            return False
+    elif function is not str and function is not int:
+        return False
+    for arg in args:
+        cls = type(arg)
+        if not (cls is int or cls is str or (cls is float and arg - arg == 0)):
+            return False
+    return True
 
 
 class Probe:
@@ -37,10 +65,7 @@ class Probe:
 
     def binary(self, a: Any, b: Any) -> Callable[[], Any]:
         call = partial(self.function, a, b)  # type: ignore[arg-type, misc]
-        left, right = type(a), type(b)
-        if (left is int or (left is float and a - a == 0)) and (
-            right is int or (right is float and b - b == 0)
-        ):
+        if is_plain(a, b):
             self.pending = None
         elif active:
             return active.begin(self, call, sys._getframe(1))
@@ -48,7 +73,7 @@ class Probe:
 
     def index(self, container: Any, key: Any) -> Callable[[], Any]:
         call = partial(operator.getitem, container, key)
-        if type(container) in _CONTAINERS:
+        if not issubclass(type(container), ndarray):
             self.pending = None
         elif active:
             return active.begin(self, call, sys._getframe(1))
@@ -57,7 +82,7 @@ class Probe:
     def store(self, value: Any, container: Any, key: Any) -> Callable[[], Any]:
         """The arguments are in the order in which Python evaluates an assignment."""
         call = partial(operator.setitem, container, key, value)
-        if type(container) in _CONTAINERS:
+        if not issubclass(type(container), ndarray):
             self.pending = None
         elif active:
             return active.begin(self, call, sys._getframe(1))
@@ -71,7 +96,10 @@ class Probe:
         if not callable(function) or isinstance(function, partial):
             function, args = operator.call, (function, *args)
         call = partial(function, *args, **kwargs)
-        return active.begin(self, call, sys._getframe(1)) if active else call
+        if active and (kwargs or active.arrays.following or not is_plain_call(function, args)):
+            return active.begin(self, call, sys._getframe(1))
+        self.pending = None
+        return call
 
     def end(self, result: Any) -> Any:
         if self.pending is not None:
@@ -102,6 +130,7 @@ class Probe:
     def enter(self) -> None:
         if active:
             active.loops.enter()
+            active.loops.in_probed(1)
 
     def iterate(self) -> None:
         if active:
@@ -110,6 +139,7 @@ class Probe:
     def leave(self) -> None:
         if active:
             active.loops.leave()
+            active.loops.in_probed(-1)
 
     def _drop(self, result: Any) -> Any:
         self.pending = None

@@ -63,6 +63,8 @@ class _Rewriter(ast.NodeTransformer):
         self._own = {
             name for name in defined if name not in vars(np) and not hasattr(np.ndarray, name)
         }
+        aliases = (node for node in ast.walk(tree) if isinstance(node, ast.alias))
+        self._imported = {alias.asname or alias.name.partition(".")[0] for alias in aliases}
         self._counts_loops = True
         self._in_class = False
 
@@ -157,16 +159,11 @@ class _Rewriter(ast.NodeTransformer):
     def visit_Call(self, node: ast.Call) -> ast.AST:
         self.generic_visit(node)
         function = node.func
-        if isinstance(function, ast.Name) and (
-            function.id in _NEVER_OPS or function.id in self._own
-        ):
+        if self._is_no_op(function):
             return node
         if isinstance(function, ast.Attribute):
             if function.attr == "resize":
                 function.value = _invoke(self._probe(), "release", [function.value])
-            if function.attr in self._own and function.attr not in _LIBRARY_VERBS:
-                return node
-            if function.attr == "resize":
                 return node
             if function.end_lineno and function.end_lineno != node.lineno:
                 # Python reports a call in a chain of methods at the line of its own name.
@@ -174,6 +171,19 @@ class _Rewriter(ast.NodeTransformer):
                 node.col_offset = max(0, (function.end_col_offset or 0) - len(function.attr))
         probe = self._probe()
         return _bracket(probe, _invoke(probe, "call", [function, *node.args], node.keywords), node)
+
+    def _is_no_op(self, function: ast.expr) -> bool:
+        """Whether its name shows a call to be of a plain builtin, or of the module's own code."""
+        root = function
+        while isinstance(root, ast.Attribute):
+            root = root.value
+        if isinstance(root, ast.Name) and root.id in self._imported:
+            return False
+        if isinstance(function, ast.Attribute):
+            return function.attr in self._own and function.attr not in _LIBRARY_VERBS
+        return isinstance(function, ast.Name) and (
+            function.id in _NEVER_OPS or function.id in self._own
+        )
 
     def visit_FormattedValue(self, node: ast.FormattedValue) -> ast.AST:
         node.value = _invoke(self._probe(), "show", [self.visit(node.value)])

@@ -1,16 +1,16 @@
 """Follows the user's frames that could not be instrumented, above all one that is running."""
 
 import sys
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any
 
 import numpy as np
 
 from tensorstep.core.capture.run import Clock, Run
 from tensorstep.plugins.backends.numpy import interpreter
-from tensorstep.plugins.backends.numpy.loading import Instrumenter
+from tensorstep.plugins.backends.numpy.loading import Instrumenter, is_generated
 from tensorstep.plugins.backends.numpy.ops import Ops
-from tensorstep.plugins.backends.numpy.probes import Probe
+from tensorstep.plugins.backends.numpy.probes import Probe, is_plain
 from tensorstep.plugins.backends.numpy.rewrite import is_instrumented
 
 
@@ -23,6 +23,7 @@ class RunningFrames:
         self._instrumenter = instrumenter
         self._frames: list[FrameType] = []
         self._is_users: dict[str, bool] = {}
+        self._resting = False
 
     def start(self, innermost: FrameType | None) -> None:
         """Follow the user's frame that opened the run."""
@@ -35,15 +36,29 @@ class RunningFrames:
             if frame and self._follower(frame):
                 self._frames.append(frame)
             sys.settrace(self._called)
+            if not self._instrumenter.missed_some and not (frame and _defines_more(frame)):
+                self._ops.loops.needs_tracing = self._switch
         elif frame:
             self._unseen(frame, "another tracer is on" if sys.gettrace() else "on this Python")
 
     def stop(self) -> None:
+        self._resting = False
         if sys.gettrace() == self._called:
             sys.settrace(None)
         for frame in self._frames:
             frame.f_trace, frame.f_trace_opcodes, frame.f_trace_lines = None, False, True
         self._frames = []
+
+    def _switch(self, needed: bool) -> None:
+        """Time goes into loops, and one that reaches only instrumented code needs no tracing."""
+        if not needed and sys.gettrace() == self._called:
+            self._resting = True
+            sys.settrace(None)
+        elif needed and self._resting and sys.gettrace() is None:
+            self._resting = False
+            for frame in self._frames:
+                frame.f_trace_opcodes = True  # newer Pythons have forgotten it
+            sys.settrace(self._called)
 
     def _called(self, frame: FrameType, event: str, argument: object) -> Any:
         if self._run.clock is not Clock.LOOP:
@@ -58,49 +73,62 @@ class RunningFrames:
     def _wanted(self, frame: FrameType) -> bool:
         code = frame.f_code
         is_users = self._is_users[code.co_filename] = self._run.sources.is_users(code.co_filename)
-        return is_users and not self._instrumenter.covers(code) and not is_instrumented(code)
+        if not is_users or is_generated(code, frame.f_globals):
+            return False
+        return not self._instrumenter.covers(code) and not is_instrumented(code)
 
-    def _follower(self, frame: FrameType) -> "_Follower | None":
+    def _follower(self, frame: FrameType) -> Any:
         if (layout := interpreter.layout_of(frame.f_code)) is None:
             self._unseen(frame, "its bytecode is unusual")
             return None
-        follower = frame.f_trace = _Follower(self._ops, layout, frame.f_lasti)
+        frame.f_trace = _Follower(self._ops, layout, frame).trace
         frame.f_trace_opcodes, frame.f_trace_lines = True, False
-        return follower
+        return frame.f_trace
 
     def _unseen(self, frame: FrameType, why: str) -> None:
         where = f"{frame.f_code.co_name} of {self._run.sources.name(frame.f_code.co_filename)}"
         self._run.gap(f"NumPy ops written directly in {where} were not seen ({why})")
 
 
+def _defines_more(frame: FrameType) -> bool:
+    """Whether it may yet make a function, which has no probes, and hand it to other code."""
+    inner = (code for code in frame.f_code.co_consts if isinstance(code, CodeType))
+    later = (code for code in inner if code.co_firstlineno >= frame.f_lineno)
+    return any(not code.co_name.endswith("comp>") for code in later)
+
+
 class _Follower:
     """The trace function of one frame. It does for an instruction what a probe does."""
 
-    def __init__(self, ops: Ops, layout: interpreter.Layout, start: int) -> None:
+    def __init__(self, ops: Ops, layout: interpreter.Layout, frame: FrameType) -> None:
         self._ops = ops
+        self._read = interpreter.Slots(frame, layout.size).read
         self._operations = layout.operations
-        loops = [loop for loop in layout.loops if loop.start > start]
+        loops = [loop for loop in layout.loops if loop.start > frame.f_lasti]
         self._loops = [a for a in loops if not any(b.start < a.start < b.stop for b in loops)]
         self._loop: range | None = None
+        self._quiet = range(0)  # offsets at which no iteration begins or ends
         self._fresh = False  # an iteration has begun, but may be only the test that ends the loop
         self._probe = Probe()
         self._open: interpreter.Operation | None = None
 
-    def __call__(self, frame: FrameType, event: str, argument: object) -> "_Follower":
+    def trace(self, frame: FrameType, event: str, argument: object) -> None:
+        """Runs before every instruction, so most calls must do next to nothing."""
         offset = frame.f_lasti if event == "opcode" else -1
-        if (operation := self._open) and offset != operation.offset:
+        if operation := self._open:
+            if offset == operation.offset:
+                return
             self._open = None
-            if offset == operation.done and self._probe.pending is not None:
-                slot = operation.result
-                result = None if slot is None else interpreter.read(frame, range(slot, slot + 1))[0]
+            if offset == operation.done:
+                [result] = self._read(operation.result) or [None]
                 self._ops.end(self._probe, result, frame)
-        if event != "exception":
+        if offset not in self._quiet and event != "exception":
             self._count_loops(offset)
-        if not self._open and (operation := self._operations.get(offset)):
-            self._open = operation
-            if call := operation.make(*interpreter.read(frame, operation.slots)):
+        if operation := self._operations.get(offset):
+            items = self._read(operation.slots)
+            if not is_plain(*items[:2]) and (call := operation.make(*items)):
                 self._ops.begin(self._probe, call, frame)
-        return self
+                self._open = self._probe.pending and operation
 
     def _count_loops(self, offset: int) -> None:
         loops = self._ops.loops
@@ -117,3 +145,5 @@ class _Follower:
         elif self._loop and self._fresh:
             self._fresh = False
             loops.iterate()
+        within = self._loop and not self._fresh
+        self._quiet = self._loop[1:] if self._loop and within else range(0)

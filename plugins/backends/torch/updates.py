@@ -64,13 +64,15 @@ class Updates:
         context = places.inner(frame, "", Phase.OPTIMIZER)
         traced = run.traces_optimizer((id(optimizer), context)) or self._is_users(optimizer)
         for p in parameters if self._records.keeper.held and not traced else ():
-            held.forget(self._records.keeper, (p, p.grad, *_state(optimizer, p, ()).values()))
+            held.forget(self._records.keeper, (p, p.grad))
         if traced:
             self._traced.add(id(optimizer))
         elif id(optimizer) in self._traced:  # its state would go on under the last op that was seen
             self._traced.remove(id(optimizer))
             for parameter in parameters:
-                self._records.forget(_state(optimizer, parameter, ()).values())
+                state = _state(optimizer, parameter, ()).values()
+                held.forget(self._records.keeper, state)
+                self._records.forget(state)
         self._step = step = _Step(frame, (places.context, places.stop), context, traced)
         for parameter in parameters:
             if (value := self._records.known(parameter)) and value.record.taint is not None:

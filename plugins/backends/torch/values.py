@@ -124,6 +124,10 @@ class TorchValue(Value):
     def shape(self) -> tuple[int, ...]:
         return tuple(self.tensor.shape)
 
+    @property
+    def differentiable(self) -> bool:
+        return self.tensor.requires_grad
+
     def array(self) -> Array | None:
         return array_of(self.tensor)
 
