@@ -62,7 +62,13 @@ class Lazy(Sequence[T]):
 
 @dataclass(frozen=True)
 class Text:
+    """Lines, or one string of them."""
+
     rows: Sequence[Line]
+
+    def __post_init__(self) -> None:
+        if isinstance(self.rows, str):
+            object.__setattr__(self, "rows", self.rows.removesuffix("\n").split("\n"))
 
     def lines(self) -> Iterator[Line]:
         return iter(self.rows)
@@ -145,7 +151,7 @@ class Document:
 
     @classmethod
     def of(cls, text: str) -> "Document":
-        return cls([Text(text.removesuffix("\n").split("\n"))] if text else [])
+        return cls([Text(text)] if text else [])
 
     def lines(self) -> Iterator[list[Span]]:
         """Every line, lazily, with nothing in it that a terminal would act on."""

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import is_dataclass, replace
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
-from tensorstep.core.document import Document, Table, Text
+from tensorstep.core.document import Document, Span, Table, Text
 from tensorstep.core.errors import TensorstepError
 from tensorstep.core.extensions import Backend, Command, Result, RunOption, Subcommand
 from tensorstep.core.faults import explain
@@ -106,13 +106,18 @@ def _try_out(document: Document) -> None:
     for block in require(document.blocks, Sequence):
         if isinstance(block, Text | Table):
             require(block.rows, Sequence)
+        elif not hasattr(block, "lines"):
+            require(block, Text, "a block such as Text or Table")
+        if isinstance(block, Table) and block.rows:
+            for cell in block.rows[0]:
+                require(cell, str | Span, "a str or a Span as a cell")
     list(islice(document.lines(), _LINES_TRIED))
 
 
 def _command_result(result: object) -> object:
     if isinstance(result, Document):
         _try_out(result)
-    if result is None or is_dataclass(result):
+    if result is None or is_dataclass(type(result)):
         return result
     return require(result, str | Result, "a str, a dataclass or a Document")
 
@@ -123,6 +128,13 @@ def _tracer(result: object) -> object:
     return require(result, Tracer)
 
 
+def _truth(answer: object) -> bool:
+    """Text, or work that has yet to be done, is true whatever it says."""
+    if isinstance(answer, str | Iterator | Awaitable) and answer:
+        require(answer, bool)
+    return bool(answer)
+
+
 def _guarded_filter(filter: Filter, plugin: Plugin) -> Filter:
     from tensorstep.core.filter import Filter, FilterError
 
@@ -130,7 +142,7 @@ def _guarded_filter(filter: Filter, plugin: Plugin) -> Filter:
 
     def passes(tensor: Tensor) -> bool:
         try:
-            return bool(predicate(tensor))
+            return _truth(predicate(tensor))
         except TensorstepError:
             raise
         except (Exception, SystemExit) as error:

@@ -100,8 +100,10 @@ def _table_in(path: Path) -> dict[str, Any] | None:
     import tomllib
 
     try:
-        tools = tomllib.loads(content.decode()).get("tool")
+        tools = tomllib.loads(content.decode("utf-8-sig")).get("tool")
     except (ValueError, RecursionError) as error:
+        if b"tool.tensorstep" not in content:  # it only depends on us, and Python would run
+            return None
         raise TensorstepError(f"the file is not TOML: {error}") from None
     table = tools.get("tensorstep") if isinstance(tools, dict) else None
     if table is not None and not isinstance(table, dict):

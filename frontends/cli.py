@@ -1,6 +1,7 @@
 """The command line. It imports what a subcommand needs only once that is chosen."""
 
 import argparse
+import gc
 import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -17,6 +18,7 @@ from tensorstep.core.session import Session, on_terminal
 from tensorstep.frontends.plugin_flags import TRACEBACK, add_plugin_flags, plugin_flags
 
 _INTERRUPTED = 130
+_RARELY = 100_000  # objects between collections, which else take a seventh of the start
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -28,6 +30,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             if args.subcommand is None:
                 parser.print_help()
                 return MISUSE
+            if argv is None and args.subcommand.handler is not _run:  # the process is ours alone
+                gc.set_threshold(_RARELY)
             if not (reordered := _with_model_last(words, args, registry, parser)):
                 return int(args.subcommand.handler(registry, args))
         return main(reordered)
@@ -249,6 +253,8 @@ def _open(registry: Registry, args: argparse.Namespace) -> int:
     frontend = choose_frontend(registry, args)
     with showing_progress(f"opening {(path := args.path or args.dump_dir)}"):
         trace = open_trace(path, registry)
+    if "program" not in trace.info:
+        trace.info["opened"] = path.absolute().name
     session = Session(registry, trace, script=args.commands)
     for warning in session.trace.warnings:
         notice(warning)

@@ -3,7 +3,9 @@
 import dataclasses
 import json
 import math
+import sys
 from collections.abc import Iterable, Mapping
+from contextlib import redirect_stdout
 from typing import Any
 
 import numpy as np
@@ -21,7 +23,7 @@ _WIDEST = {"g": float, "G": complex}  # long doubles, which tolist() leaves as t
 
 def interact(session: Session) -> None:
     for line in session.lines():
-        with showing_progress(line):
+        with showing_progress(line), redirect_stdout(sys.stderr):  # a command may print
             response = session.execute(line)
         if response.error is None and response.result is None and session.done:
             continue

@@ -3,28 +3,17 @@
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import Any
-
-from pygments.lexers.python import PythonLexer
-from pygments.token import Comment, Keyword, Number, Operator, String
 
 from tensorstep.core.document import Block, Document, Line, Source, Span, Table, Text
 from tensorstep.core.wording import counted
 from tensorstep.frontends.html.drawings import drawing_of
 from tensorstep.frontends.html.inline import Linker, escaped, line_html
+from tensorstep.frontends.syntax import pieces_of
 
 # The last two keep MathJax from reading the text between dollar signs as a formula.
 CLASSES = "tensorstep tex2jax_ignore mathjax_ignore"
 
-_LEXER = PythonLexer()
 _LONGEST_COLOURED = 400  # characters of a source line
-_SYNTAX: dict[Any, str] = {
-    Comment: "faint",
-    Keyword: "keyword",
-    Operator.Word: "keyword",
-    String: "literal",
-    Number: "literal",
-}
 
 
 @dataclass(frozen=True)
@@ -128,8 +117,7 @@ def _source_lines(source: Source, linker: Linker) -> Iterator[str]:
 def _coloured(code: str) -> str:
     if len(code) > _LONGEST_COLOURED:
         return escaped(code)
-    parts = []
-    for _, token, text in _LEXER.get_tokens_unprocessed(code):
-        style = next((style for kind, style in _SYNTAX.items() if token in kind), None)
-        parts.append(f'<span class="ts-{style}">{escaped(text)}</span>' if style else escaped(text))
-    return "".join(parts)
+    return "".join(
+        f'<span class="ts-{kind}">{escaped(text)}</span>' if kind else escaped(text)
+        for text, kind in pieces_of(code)
+    )

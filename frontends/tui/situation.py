@@ -27,7 +27,8 @@ def situation_of(session: Session) -> Situation:
     if run is None:
         trace = session.trace
         finding, explain, _ = _finding(trace.outcome)
-        return Situation(trace.info.get("program", ""), "recorded", finding, explain)
+        name = trace.info.get("program") or trace.info.get("opened", "")
+        return Situation(name, "recorded", finding, explain)
     finding, explain, culprit = _finding(run.outcome)
     pause, is_live = run.paused, run.current is run
     frame, role = None, "paused here"

@@ -4,6 +4,7 @@ import re
 from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 from dataclasses import dataclass
+from operator import itemgetter
 
 import numpy as np
 
@@ -18,7 +19,7 @@ from tensorstep.core.spans import tensor_span
 from tensorstep.core.trace.trace import Tensors, Trace, TraceTensor
 from tensorstep.core.verdict import Place
 from tensorstep.core.wording import counted, format_figure
-from tensorstep.plugins.analyzer.table import extremes_of
+from tensorstep.plugins.analyzer.table import extremes_of, fitted
 
 _FEWEST_SCOPES, _MOST_SCOPES = 4, 40  # unless a depth is given; the lower limit counts first
 _HEADERS = ("Scope", "Tensors", "Min", "Max", "Backward", "Non-finite", "First")
@@ -57,7 +58,11 @@ class Summary(Result):
             *self.warnings,
             "",
         ]
-        table = Table(_HEADERS, Lazy(_cells, self.scopes), _HEADERS[1:-1])
+        whole = Table(_HEADERS, Lazy(_cells, self.scopes), _HEADERS[1:-1])
+        widths = dict(zip(_HEADERS[:-1], whole.column_widths(), strict=False))  # First may run on
+        widths = fitted(widths, view, "Scope", ["Backward"]) | {"First": 0}
+        kept = itemgetter(*map(_HEADERS.index, widths))
+        table = Table(list(widths), Lazy(kept, whole.rows), whole.right, list(widths.values()))
         return Document([Text(lines), table], "Summary")
 
 
@@ -160,7 +165,9 @@ def _run_info(session: Session, args: Namespace) -> RunInfo:
 
 
 def _steps(trace: Trace) -> int:
-    return int(trace.columns["step"].max()) + 1 if trace.columns.count else 0
+    """As the run counted them: what follows the last update is no step."""
+    begun = int(trace.columns["step"].max()) + 1 if trace.columns.count else 0
+    return min(begun, trace.outcome.steps or begun) if trace.outcome else begun
 
 
 def _findings(trace: Trace) -> list[str]:

@@ -17,7 +17,7 @@ from tensorstep.core.elements import (
     save_array,
     within,
 )
-from tensorstep.core.errors import NotRecordedError, TensorstepError, describe, unknown
+from tensorstep.core.errors import NotRecordedError, TensorstepError, unknown
 from tensorstep.core.extensions import Command, Result, View
 from tensorstep.core.manual import tensor_names
 from tensorstep.core.model import (
@@ -33,13 +33,13 @@ from tensorstep.core.model import (
     Stats,
 )
 from tensorstep.core.session import Session
+from tensorstep.core.slices import executions_named, read_ranges, sliced_value, split_slices
 from tensorstep.core.spans import kinds_text, line_span, node_span, stats_line
 from tensorstep.core.statistics import elements_of, statistics
 from tensorstep.core.trace.trace import Tensors, Trace, TraceTensor
 from tensorstep.core.wording import counted, format_figure, format_index, format_type
 from tensorstep.plugins.analyzer.history import History, history_of
 from tensorstep.plugins.analyzer.listing import TensorList
-from tensorstep.plugins.analyzer.slices import read_ranges, read_slices, split_slices
 from tensorstep.plugins.analyzer.survey import NumericSummary, Whereabouts, locate, numeric_summary
 
 _HELP = """Print a tensor, or a slice of it.
@@ -115,7 +115,7 @@ def _summary_tables(summary: NumericSummary) -> list[Block]:
 def _print_tensor(session: Session, args: Namespace) -> TensorPrint | History:
     trace = session.trace
     name, slices = split_slices(trace, args.name)
-    executions = trace.executions(name)
+    executions = executions_named(session, name)
     if args.number is not None:
         tensor = executions.execution(args.number)
     elif len(executions) == 1 or trace.stopped:
@@ -140,7 +140,7 @@ def _will_do_without(session: Session, tensor: TraceTensor, args: Namespace) -> 
 
 def _printed(tensor: TraceTensor, executions: int, slices: str, args: Namespace) -> TensorPrint:
     ranges = read_ranges(args.ranges) if args.ranges else []
-    array = _read(tensor, slices) if tensor.has_value else None
+    array = sliced_value(tensor, slices) if tensor.has_value else None
     stats = statistics(array) if slices and array is not None else tensor.stats
     summary = None
     if args.numeric_summary and stats != Stats():
@@ -162,19 +162,6 @@ def _printed(tensor: TraceTensor, executions: int, slices: str, args: Namespace)
         written=save_array(array, args),
         elements=Elements(array, whole=args.all, ranges=ranges),
     )
-
-
-def _read(tensor: TraceTensor, slices: str) -> Array:
-    first, *others = read_slices(slices) or [...]
-    try:
-        array = tensor.value(first)
-        for index in others:
-            array = np.asarray(array[index])
-    except (IndexError, TypeError, ValueError, OverflowError) as error:
-        form = format_type(tensor.dtype, tensor.shape)
-        cause = describe(error).partition(": ")[2]
-        raise TensorstepError(f"cannot take {slices} of {tensor.name}, {form}: {cause}") from None
-    return np.asarray(array)
 
 
 def _notable_elements(

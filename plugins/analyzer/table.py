@@ -1,6 +1,6 @@
 """A lazy table of tensors."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import NamedTuple
@@ -14,20 +14,21 @@ from tensorstep.core.extensions import View
 from tensorstep.core.model import UNCHECKED, Array, Stats
 from tensorstep.core.progress import counting
 from tensorstep.core.spans import kinds_text, non_finite_counts, tensor_span
+from tensorstep.core.trace.columns import Form
 from tensorstep.core.trace.names import distinct
 from tensorstep.core.trace.trace import Tensors, TraceTensor
 from tensorstep.core.wording import format_figure, format_size, format_type
 
 _SAMPLE = 300  # rows that are measured
 _WIDEST_NAME = 72  # a longer one pushes only its own row aside
+_NARROWEST_NAME = 24
 _FIGURES = ("Min", "Max", "Mean", "Std")
 _DISPENSABLE = ("Std", "Zeros", "Size", "Mean", "t (ms)", "Op", "Min")  # in this order
 
 
 class _Row:
-    def __init__(self, tensor: TraceTensor, size: float) -> None:
+    def __init__(self, tensor: TraceTensor) -> None:
         self.tensor = tensor
-        self.size = size
         self.is_unreadable = False
 
     @cached_property
@@ -40,6 +41,12 @@ class _Row:
     def name(self) -> Span:
         tensor = self.tensor
         return tensor_span(tensor.trace.names.full_name(tensor.row), tensor.execution)
+
+    def size(self) -> str:
+        tensor = self.tensor
+        size = tensor.trace.columns["dump_size"][tensor.row]
+        size = size if size >= 0 else _bytes_in(tensor.form)
+        return format_size(float(size)) if size >= 0 else ""
 
     def non_finite(self) -> str | Span:
         stats, tensor = self.stats, self.tensor
@@ -65,7 +72,7 @@ _COLUMNS = {
     "Execution": _Column(
         lambda row: row.name()._replace(text=str(row.tensor.execution)),
     ),
-    "Size": _Column(lambda row: format_size(row.size) if row.size >= 0 else ""),
+    "Size": _Column(_Row.size),
     "Op": _Column(lambda row: row.tensor.op, right=False),
     "Tensor": _Column(_Row.name, right=False),
     "Type": _Column(lambda row: format_type(row.tensor.dtype, row.tensor.shape), right=False),
@@ -80,23 +87,14 @@ _COLUMNS = {
 
 def tensor_table(tensors: Tensors, headers: Sequence[str], view: View, needed: str = "") -> Table:
     """On a narrow terminal the least useful columns give way, but never the `needed` one."""
-    sizes = sizes_of(tensors) if "Size" in headers else np.zeros(len(tensors))
-
-    def row_at(index: int) -> _Row:
-        return _Row(tensors[index], sizes[index])
-
     count = len(tensors)
-    sample = [row_at(index) for index in range(count - 1, -1, -(count // _SAMPLE + 1))]
+    sample = [_Row(tensors[index]) for index in range(count - 1, -1, -(count // _SAMPLE + 1))]
     widths = {header: _width(header, tensors, sample) for header in _useful(headers, tensors)}
-    for header in _DISPENSABLE if view.fitted else ():
-        if header != needed and sum(widths.values()) + 2 * len(widths) - 2 > view.width:
-            widths.pop(header, None)
-    if "Min" not in widths:  # half of a range would mislead
-        widths.pop("Max", None)
+    widths = fitted(widths, view, "Tensor", (h for h in _DISPENSABLE if h != needed))
     cells = [_COLUMNS[header].cell for header in widths]
 
     def cells_at(index: int) -> list[str | Span]:
-        row = row_at(index)
+        row = _Row(tensors[index])
         return [cell(row) for cell in cells]
 
     right = [header for header in widths if _COLUMNS[header].right]
@@ -106,13 +104,34 @@ def tensor_table(tensors: Tensors, headers: Sequence[str], view: View, needed: s
 def sizes_of(tensors: Tensors) -> Array:
     """The bytes of each dump, or else of each value; negative where that is unknown."""
     trace = tensors.trace
-    of_forms = [
-        -1 if form.size is None or not (size := item_size(form.dtype)) else form.size * size
-        for form in trace.forms
-    ]
-    own = np.array(of_forms, np.float64)[trace.columns["form"][tensors.rows]]
+    of_forms = np.array([_bytes_in(form) for form in trace.forms], np.float64)
+    own = of_forms[trace.columns["form"][tensors.rows]]
     dumped = trace.columns["dump_size"][tensors.rows]
     return np.where(dumped >= 0, dumped, own)
+
+
+def _bytes_in(form: Form) -> int:
+    return -1 if form.size is None or not (size := item_size(form.dtype)) else form.size * size
+
+
+def fitted(widths: dict[str, int], view: View, name: str, spare: Iterable[str]) -> dict[str, int]:
+    """On a narrow terminal the `spare` columns give way in turn, and then that of names narrows.
+
+    A name that no longer fits pushes only its own row aside.
+    """
+    widths = dict(widths)
+
+    def excess() -> int:
+        return sum(widths.values()) + 2 * len(widths) - 1 - view.width if view.fitted else 0
+
+    for header in spare:
+        if excess() > 0:
+            widths.pop(header, None)
+        if "Min" not in widths:  # half of a range would mislead
+            widths.pop("Max", None)
+    if name in widths and excess() > 0:
+        widths[name] = max(widths[name] - excess(), min(widths[name], _NARROWEST_NAME))
+    return widths
 
 
 def extremes_of(tensors: Tensors) -> tuple[Array, Array, Array]:

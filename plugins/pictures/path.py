@@ -3,12 +3,14 @@
 from argparse import ArgumentParser, Namespace
 from dataclasses import dataclass, field
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
 from tensorstep.core.document import Document, Line, Span, Style, Text
 from tensorstep.core.errors import NotRecordedError, TensorstepError
 from tensorstep.core.extensions import Command, Result, View
+from tensorstep.core.grammar import quote
 from tensorstep.core.manual import tensor_names
 from tensorstep.core.model import NON_FINITE, UNCHECKED
 from tensorstep.core.pictures import PathGraph, PathNode
@@ -17,7 +19,6 @@ from tensorstep.core.session import Session
 from tensorstep.core.spans import kinds_text, line_span, non_finite_counts, tensor_span
 from tensorstep.core.trace.trace import Tensors, Trace, TraceTensor
 from tensorstep.core.verdict import Verdict
-from tensorstep.plugins.pictures.subject import result_of
 
 _HELP = """Draw the path from the culprit to the harm, or to a tensor that is not finite.
 
@@ -75,7 +76,7 @@ def _path(session: Session, args: Namespace) -> Path:
             spoilt = (tensor for tensor in executions if tensor.kinds & NON_FINITE)
             tensor = executions.latest() if trace.stopped else next(spoilt, executions[-1])
         args.number, ends = tensor.execution, [tensor.row]
-    explanation = result_of(session, "why", args.name, args.number)
+    explanation = _explanation(session, args)
     verdict: Verdict | None = explanation.verdict
     if verdict is None or verdict.culprit is None:
         cause = f"{args.name} holds no NaN or Inf" if args.name else "`why` names no culprit"
@@ -90,6 +91,15 @@ def _path(session: Session, args: Namespace) -> Path:
     while rows[-1] != culprit.row:
         rows.append(parents[rows[-1]])
     return Path(verdict.headline, Tensors(trace, np.array(rows[::-1])), bool(ends), args.all)
+
+
+def _explanation(session: Session, args: Namespace) -> Any:
+    """Blame is another plugin, and so is asked as the user would ask it."""
+    execution = "" if args.number is None else f" -n {args.number}"
+    response = session.execute(f"why{execution}" + (f" -- {quote(args.name)}" if args.name else ""))
+    if response.error is not None:
+        raise TensorstepError(response.error)
+    return response.result
 
 
 def _descendants(trace: Trace, source: int, last_step: int) -> dict[int, int]:

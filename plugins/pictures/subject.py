@@ -2,17 +2,17 @@
 
 from argparse import ArgumentParser, Namespace
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
 from tensorstep.core.document import Line, Span, Style
 from tensorstep.core.elements import is_numeric
 from tensorstep.core.errors import TensorstepError
-from tensorstep.core.grammar import quote
 from tensorstep.core.model import Array, Stats
 from tensorstep.core.session import Session
+from tensorstep.core.slices import executions_named, sliced_value, split_slices
 from tensorstep.core.spans import stats_line, tensor_span
+from tensorstep.core.statistics import statistics
 from tensorstep.core.wording import format_type
 
 
@@ -49,27 +49,18 @@ def add_subject(parser: ArgumentParser) -> None:
 
 
 def subject_of(session: Session, args: Namespace) -> Subject:
-    """What `pt` would print, but the last execution where that would list them."""
-    number = -1 if args.number is None and not session.trace.stopped else args.number
-    printed = result_of(session, "pt -a", args.name, number)
-    array = printed.value
+    """What `pt` would print, but the latest execution where that would list them."""
+    name, slices = split_slices(session.trace, args.name)
+    executions = executions_named(session, name)
+    tensor = executions.latest() if args.number is None else executions.execution(args.number)
+    name, array = tensor.trace.names.full_name(tensor.row), sliced_value(tensor, slices)
     if not is_numeric(array.dtype):
-        raise TensorstepError(f"{printed.name} is {printed.dtype}; only numbers can be drawn")
+        raise TensorstepError(f"{name} is {tensor.dtype}; only numbers can be drawn")
     if not array.size:
-        raise TensorstepError(f"{printed.name}{printed.slice} has no elements")
-    when = printed.step, printed.execution, printed.executions
-    return Subject(
-        printed.name, printed.slice, *when, printed.dtype, array.shape, printed.stats, array
-    )
-
-
-def result_of(session: Session, command: str, name: str | None, number: int | None) -> Any:
-    """The result of another plugin's command on a tensor."""
-    execution = "" if number is None else f" -n {number}"
-    response = session.execute(command + execution + (f" -- {quote(name)}" if name else ""))
-    if response.error is not None:
-        raise TensorstepError(response.error.replace("(-s shows", "(`pt -s` shows"))
-    return response.result
+        raise TensorstepError(f"{name}{slices} has no elements")
+    when = tensor.step, tensor.execution, len(executions)
+    stats = statistics(array) if slices else tensor.stats
+    return Subject(name, slices, *when, tensor.dtype, array.shape, stats, array)
 
 
 def as_reals(array: Array) -> Array:

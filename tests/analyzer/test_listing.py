@@ -128,3 +128,20 @@ def test_run_info(run):
 @pytest.mark.parametrize("line", ["lt", "lt -f unchanged", "lt -s op_type", "summary", "ri", "pf"])
 def test_an_empty_trace(bench, line):
     assert "0" in bench(line)
+
+
+def test_one_long_name_does_not_push_every_finding_off_a_narrow_screen(bench):
+    bench.add("log", [np.nan], site={"scope": "head"})
+    bench.add("deep/" * 12 + "add", site={"scope": "deep_" * 12})
+    for command, header in (("lt", "Non-finite"), ("summary -d 1", "Non-finite")):
+        result = bench.session.execute(command).result
+        lines = str(result.document(View(bench.session, 80, fitted=True))).splitlines()
+        assert header in next(line for line in lines if "Tensor" in line)[:79]
+        assert any("deep" * 12 in line.replace("/", "").replace("_", "") for line in lines)
+
+
+def test_steps_are_counted_as_the_run_counted_them(bench):
+    bench.fields["outcome"].steps = 2
+    for step in range(3):  # the last only samples from the trained model
+        bench.add("x", step=step)
+    assert bench.data("summary")["steps"] == bench.data("run_info")["steps"] == 2

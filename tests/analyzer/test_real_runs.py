@@ -165,3 +165,10 @@ def test_the_prompt(recorded):
     terminal.sendline("exit")
     terminal.expect(pexpect.EOF)
     assert terminal.wait() == 0
+
+
+def test_a_variable_given_as_a_tensor_points_to_eval(shell):
+    ran = shell.run(
+        "import numpy as np\npoints = np.ones(3)\n", "-c", "pt points", "-c", "hist points"
+    )
+    assert ran.err.count("which `eval points` shows") == 2

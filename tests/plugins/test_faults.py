@@ -51,16 +51,20 @@ HARMLESS_TO_OTHERS = {
     hook("cli", "return [ts.RunOption('x', lambda p: p.add_argument('-o'))]"): "conflicting",
     renderer("return 1 / 0"): "tensorstep_render: ZeroDivisionError",
     renderer("return 'text'"): "it gave str, not Document",
-    renderer("return ts.Document(['text'])"): "has no attribute 'lines'",
+    renderer("return ts.Document(['text'])"): "it gave str, not a block",
+    renderer("return ts.Document([ts.Table(['n'], [[1]])])"): "it gave int, not a str or a Span",
     renderer("return ts.Document([ts.Text(iter('ab'))])"): "not Sequence",
     renderer("raise ts.TensorstepError('no')"): "tensorstep_render: no",
 }
 FAILING_COMMANDS = [
     (command("1 / 0"), "bad", "ZeroDivisionError"),
     (command("exit(1)"), "bad", "SystemExit"),
+    (command("ts.Table"), "bad", "it gave type, not a str"),
+    (filter("lambda tensor: 'no'"), "lt -f bad", "it gave str, not bool"),
+    (filter("lambda tensor: (x < 0 for x in [1])"), "lt -f bad", "it gave generator, not bool"),
     (command("{1, 2}"), "bad", "it gave set, not a str, a dataclass or a Document"),
     (command("''", ", arguments=lambda parser: parser.nope"), "bad", "AttributeError"),
-    (command("ts.Document(['text'])"), "bad", "has no attribute 'lines'"),
+    (command("ts.Document(['text'])"), "bad", "not a block"),
     (command(LATE), "bad", "ZeroDivisionError"),
     (filter("lambda t: 1 / 0"), "lt -f bad", "ZeroDivisionError"),
     (filter("lambda t: t.value() < 0"), "lt -f bad", "truth value"),
@@ -177,3 +181,13 @@ def test_two_plugins_of_one_name_are_both_loaded(cli, install):
     ran = cli("plugins")
     assert "share a plugin name" in ran.err and len(ran.lines) == 1
     assert "commands: bad" in ran.out and "filters: bad" in ran.out
+
+
+def test_text_may_be_one_string():
+    assert str(ts.Document([ts.Text("two\nlines")])) == "two\nlines"
+
+
+def test_what_a_command_prints_stays_out_of_the_json(cli, install, recorded):
+    install("loud", command("print('working') or 'done'"))
+    ran = cli("open", recorded, "--ui", "json", "-c", "bad")
+    assert (ran.out, ran.err) == ('"done"\n', "working\n")

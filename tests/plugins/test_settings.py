@@ -120,3 +120,13 @@ def test_which_sites_a_pattern_declares_harmless(pattern, expected):
 def test_every_setting_is_documented():
     page = (Path(__file__).parents[2] / "docs/settings.md").read_text()
     assert [key for key in SETTINGS if f"| `{key}` |" not in page] == []
+
+
+def test_a_byte_order_mark_is_skipped():
+    Path("pyproject.toml").write_text("[tool.tensorstep]\nui = 'json'\n", "utf-8-sig")
+    assert read_project().ui == "json"
+
+
+def test_a_broken_file_that_only_depends_on_us_stops_nothing():
+    Path("pyproject.toml").write_text("[project]\ndependencies = ['tensorstep'\n")
+    assert read_project().path is None

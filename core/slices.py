@@ -6,9 +6,14 @@ import re
 from contextlib import suppress
 from typing import Any
 
-from tensorstep.core.errors import TensorstepError
+import numpy as np
+
+from tensorstep.core.errors import TensorstepError, UnknownTensorError, describe
+from tensorstep.core.model import Array
+from tensorstep.core.session import Session
 from tensorstep.core.source import parse_quietly
-from tensorstep.core.trace.trace import Trace
+from tensorstep.core.trace.trace import Tensors, Trace, TraceTensor
+from tensorstep.core.wording import format_type
 
 _UNREADABLE = (SyntaxError, ValueError, TypeError, RecursionError, MemoryError)
 _PAIR = re.compile(r"[\[(]([^\[\](),]+),([^\[\](),]+)[\])]")
@@ -23,7 +28,31 @@ def split_slices(trace: Trace, text: str) -> tuple[str, str]:
     return text[:cut], text[cut:]
 
 
-def read_slices(text: str) -> list[Any]:
+def executions_named(session: Session, name: str) -> Tensors:
+    """One who gives a variable of the program in place of a tensor is told how to see it."""
+    try:
+        return session.trace.executions(name)
+    except UnknownTensorError as error:
+        if name not in session.variables():
+            raise
+        hint = f"{name} is a variable of the program, which `eval {name}` shows"
+        raise UnknownTensorError(f"no tensor named {name!r}; {hint}") from error
+
+
+def sliced_value(tensor: TraceTensor, slices: str) -> Array:
+    first, *others = _read_slices(slices) or [...]
+    try:
+        array = tensor.value(first)
+        for index in others:
+            array = np.asarray(array[index])
+    except (IndexError, TypeError, ValueError, OverflowError) as error:
+        form = format_type(tensor.dtype, tensor.shape)
+        cause = describe(error).partition(": ")[2]
+        raise TensorstepError(f"cannot take {slices} of {tensor.name}, {form}: {cause}") from None
+    return np.asarray(array)
+
+
+def _read_slices(text: str) -> list[Any]:
     """The indices in `[1, ::-2][...]`."""
     indices = []
     with suppress(*_UNREADABLE):
