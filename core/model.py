@@ -69,6 +69,7 @@ class Site:
     control_inputs: tuple[str, ...] = ()
     attributes: Mapping[str, str] = field(default_factory=dict)
     listed: bool = True  # false where its tensors are kept only for their edges
+    aliases: tuple[str, ...] = ()  # of its outputs by slot, where a graph names these as well
 
     @property
     def frame(self) -> Frame | None:

@@ -43,6 +43,9 @@ class Listener:
     def saved(self, values: Sequence[Value]) -> None:
         """The program writes these values to a file; at least the followed ones are given."""
 
+    def returned(self, name: str, value: Value) -> None:
+        """The program is a model, and this is one of its outputs."""
+
     def displayed(self, text: str) -> None:
         """The program's result is shown as this text, as a notebook cell's is."""
 

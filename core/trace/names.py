@@ -33,7 +33,10 @@ class Names:
 
     def parse(self, text: str) -> Reference | None:
         """Any part may hold colons, so the parts are told by the nodes and devices there are."""
-        if found := self._parse_on_any_device(text):
+        found, alias = self._parse_on_any_device(text), self._by_alias.get(text)
+        if alias and (not found or found.node == alias.node):
+            return alias
+        if found:
             return found
         for at in (at for at, character in enumerate(text) if character == ":"):
             device = text[:at]
@@ -42,6 +45,11 @@ class Names:
             ):
                 return found._replace(device=device)
         return None
+
+    @cached_property
+    def _by_alias(self) -> dict[str, Reference]:
+        sites = reversed(self._trace.sites)
+        return {name: Reference(s.name, slot) for s in sites for slot, name in enumerate(s.aliases)}
 
     def rows(self, text: str) -> Array:
         """Every row that fits the name; none if it is unknown."""

@@ -113,7 +113,8 @@ class _TraceFile:
 
     def _site(self, site: trace_pb2.Site) -> Site:
         stack = tuple([self._frames[number] for number in site.stack])
-        return Site(site.name, site.op, site.scope, Phase(site.phase), Role(site.role), stack)
+        kind = Phase(site.phase), Role(site.role)
+        return Site(site.name, site.op, site.scope, *kind, stack, aliases=tuple(site.aliases))
 
     def _check_references(self) -> None:
         # The site column also proves the declared count, before anything that long is allocated.

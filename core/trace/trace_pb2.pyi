@@ -50,20 +50,22 @@ class Frame(_message.Message):
     def __init__(self, file: _Optional[str] = ..., line: _Optional[int] = ..., function: _Optional[str] = ..., user: bool = ...) -> None: ...
 
 class Site(_message.Message):
-    __slots__ = ("name", "op", "scope", "phase", "role", "stack")
+    __slots__ = ("name", "op", "scope", "phase", "role", "stack", "aliases")
     NAME_FIELD_NUMBER: _ClassVar[int]
     OP_FIELD_NUMBER: _ClassVar[int]
     SCOPE_FIELD_NUMBER: _ClassVar[int]
     PHASE_FIELD_NUMBER: _ClassVar[int]
     ROLE_FIELD_NUMBER: _ClassVar[int]
     STACK_FIELD_NUMBER: _ClassVar[int]
+    ALIASES_FIELD_NUMBER: _ClassVar[int]
     name: str
     op: str
     scope: str
     phase: str
     role: str
     stack: _containers.RepeatedScalarFieldContainer[int]
-    def __init__(self, name: _Optional[str] = ..., op: _Optional[str] = ..., scope: _Optional[str] = ..., phase: _Optional[str] = ..., role: _Optional[str] = ..., stack: _Optional[_Iterable[int]] = ...) -> None: ...
+    aliases: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, name: _Optional[str] = ..., op: _Optional[str] = ..., scope: _Optional[str] = ..., phase: _Optional[str] = ..., role: _Optional[str] = ..., stack: _Optional[_Iterable[int]] = ..., aliases: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Form(_message.Message):
     __slots__ = ("dtype", "shape", "device")

@@ -126,4 +126,4 @@ class TraceWriter:
             rest = rest[written:]
 
 
-_SITE_FIELDS = ("name", "op", "scope", "phase", "role")
+_SITE_FIELDS = ("name", "op", "scope", "phase", "role", "aliases")
