@@ -19,6 +19,7 @@ class Ending:
     def __init__(self, run: Run, outputs: Outputs, is_excused: Callable[[Flow], bool]) -> None:
         self._run = run
         self._outputs = outputs
+        self.returned: list[tuple[str, Record]] = []  # the outputs, if the program is a model
         self._latest: dict[str, tuple[LiveSite, Record]] = {}  # each name's last tainted output
         self._carried: set[str] = set()  # names whose bad values have fed a later step
         self._is_excused = is_excused
@@ -33,9 +34,26 @@ class Ending:
 
     def judge(self, *, complete: bool) -> Finding | None:
         """A program that was cut short has a state, but no result."""
+        if self.returned:
+            return self._model_output()
         if (finding := self._state()) or not complete:
             return finding
         return self._shown() or self._final_output() or self._stuck()
+
+    def _model_output(self) -> Finding | None:
+        """Each output of a model is a result, and no weight is NaN on purpose."""
+        found = {
+            flow: name
+            for name, record in self.returned
+            for flow in (record.taint.flows if record.taint else ())
+            if flow.accidental
+            or (flow.origin.birth.place.op == "parameter" and not flow.origin.deliberate)
+        }
+        if not found:
+            return None
+        flow = worst(list(found))
+        what = f"{flow.noun} {'is in' if flow.kinds else 'decided'} the output {found[flow]}"
+        return Finding(Harm.RESULT, what, flow, None)
 
     def _state(self) -> Finding | None:
         """A value that each iteration hands to the next, and that is non-finite for good."""

@@ -1,0 +1,134 @@
+"""Goes through one call of a model node by node.
+
+Nodes have no side effects, so a stretch of them is computed ahead, in one session, and then
+reported in order. Where that no longer holds, the rest of the stretch is run one node at a time.
+"""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+
+import numpy as np
+
+from tensorstep.core.capture.record import Op, Record
+from tensorstep.core.dtypes import is_inexact
+from tensorstep.core.model import Array, Role
+from tensorstep.plugins.backends.onnx import control, op_types
+from tensorstep.plugins.backends.onnx.graphs import Graph, Node
+from tensorstep.plugins.backends.onnx.kernels import Kernel, Kernels
+from tensorstep.plugins.backends.onnx.node_sites import NodeSites
+from tensorstep.plugins.backends.onnx.reporter import Reporter
+from tensorstep.plugins.backends.onnx.values import Datum, Edits
+
+Scope = dict[str, Datum]
+
+
+class NodeError(Exception):
+    """A node could not run. The cause is onnxruntime's error."""
+
+    def __init__(self, op: Op, cause: Exception) -> None:
+        super().__init__(f"{op.site.name}: {cause}")
+        self.op, self.cause = op, cause
+
+
+class Interpreter:
+    def __init__(
+        self,
+        kernels: Kernels,
+        sites: NodeSites,
+        reporter: Reporter,
+        weights: Mapping[Graph, Scope],
+        edits: Sequence[Edits],
+    ) -> None:
+        self.sites = sites
+        self.reporter = reporter
+        self._kernels = kernels
+        self._weights = weights
+        self._edits = edits
+        self._scopes: list[Scope] = []
+
+    @property
+    def replacements(self) -> int:
+        return sum([edits.count for edits in self._edits])
+
+    def live(self, record: Record) -> Datum | None:
+        data = (datum for scope in self._scopes for datum in scope.values())
+        return next((datum for datum in data if datum.record is record), None)
+
+    def graph(self, graph: Graph, given: Scope) -> list[Datum]:
+        """`given` has its inputs, and what it takes from the graphs around it."""
+        self._scopes.append(scope := self._weights[graph] | given)
+        try:
+            for stretch in self._kernels.stretches(graph):
+                if (first := stretch.nodes[0]).bodies:
+                    self._control(first, scope)
+                else:
+                    self._stretch(stretch, scope)
+            return [scope[name] for name in graph.outputs]
+        finally:
+            self._scopes.pop()
+
+    def alone(self, node: Node, scope: Scope) -> Scope:
+        try:
+            return self._kernels.alone(node).run(scope)
+        except Exception as error:
+            operands = [scope[name] for name in node.reads]
+            raise NodeError(Op(self.sites.of(node), operands), error) from error
+
+    def _stretch(self, stretch: Kernel, scope: Scope) -> None:
+        ahead, replacements = None, self.replacements
+        with suppress(Exception):  # one at a time, the nodes show which of them fails
+            ahead = stretch.run(scope) if len(stretch.nodes) > 1 else None
+        for node in stretch.nodes:
+            site, operands = self.sites.of(node), [scope[name] for name in node.reads]
+            self.reporter.announce(site, operands)
+            if self.replacements != replacements:
+                ahead = None
+            made = self.alone(node, scope) if ahead is None else ahead
+            outputs = {slot: made.pop(name) for slot, name in enumerate(node.outputs) if name}
+            self._advance(node, scope, outputs)
+            read = operands[: op_types.operands_read(node)]
+            route = partial(self._route, node, operands) if site.role is Role.MOVE else None
+            literal = node.op in op_types.LITERALS
+            kinds = self.reporter.report(site, operands, outputs, read, route, literal=literal)
+            if kinds and any(datum.kind == "tensor(float16)" for datum in outputs.values()):
+                ahead = None  # within a session the CPU hands on float32, which hides an overflow
+
+    def _control(self, node: Node, scope: Scope) -> None:
+        site = self.sites.of(node)
+        self.reporter.announce(site, [scope[name] for name in node.reads])
+        try:
+            results = control.run(self, node, scope)
+        except control.Misfit as error:
+            raise NodeError(Op(site, [scope[name] for name in node.reads]), error) from error
+        outputs = {slot: results[slot][0] for slot, name in enumerate(node.outputs) if name}
+        self._advance(node, scope, outputs)
+        for slot, datum in outputs.items():
+            self.reporter.report(site, results[slot][1], {slot: datum})
+
+    def _advance(self, node: Node, scope: Scope, outputs: Mapping[int, Datum]) -> None:
+        if 0 not in outputs:
+            self.reporter.begin_without_first_slot(self.sites.of(node))
+        for name in node.last_reads:
+            del scope[name]
+        for slot, datum in outputs.items():
+            scope[node.outputs[slot]] = datum
+
+    def _route(
+        self, node: Node, operands: Sequence[Datum], stand_ins: Sequence[Array]
+    ) -> Array | None:
+        """Move the stand-ins as the node moved its floating-point operands."""
+        if len(node.outputs) != 1 or len(stand_ins) != len(operands):
+            return None
+        swapped = {
+            name: Datum(stand_in.astype(array.dtype), datum.kind)
+            for name, datum, stand_in in zip(node.reads, operands, stand_ins, strict=True)
+            if (array := datum.array()) is not None and is_inexact(array.dtype)
+        }
+        with suppress(Exception):
+            scope = ChainMap(swapped, dict(zip(node.reads, operands, strict=True)))
+            return np.asarray(self._kernels.alone(node).run(scope)[node.outputs[0]].item, "f")
+        return None

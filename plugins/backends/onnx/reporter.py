@@ -1,0 +1,77 @@
+"""Reports the tensors of one call of a model to the run."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+
+from tensorstep.core.capture.record import LiveSite, Op, Value
+from tensorstep.core.capture.run import Run
+from tensorstep.core.model import INF, NAN, NEG_INF, POS_INF, Array
+from tensorstep.core.statistics import kinds_in
+from tensorstep.plugins.backends.onnx.values import Datum, Edits, kinds_within, revive
+
+Route = Callable[[Sequence[Array]], Array | None]
+_NUMBERS = {NAN: np.nan, POS_INF: np.inf, NEG_INF: -np.inf}
+
+
+class Reporter:
+    """Once the user has detached it reports nothing, so that the call can still be completed."""
+
+    def __init__(self, run: Run, edits: Edits) -> None:
+        self._run = run
+        self._edits = edits
+        self._loops: tuple[int, ...] = ()
+
+    @contextmanager
+    def in_iteration(self, number: int) -> Iterator[None]:
+        self._loops = (*self._loops, number)
+        try:
+            yield
+        finally:
+            self._loops = self._loops[:-1]
+
+    def announce(self, site: LiveSite, operands: Sequence[Datum]) -> None:
+        if site.before and not self._run.busy:
+            self._run.before(Op(site, operands))
+
+    def begin_without_first_slot(self, site: LiveSite) -> None:
+        """The run counts an execution at slot 0, and this node leaves that output out."""
+        if not self._run.busy:
+            site.executions[0] += 1
+            self._run.outcome.ops += 1
+
+    def report(
+        self,
+        site: LiveSite,
+        sources: Sequence[Datum],
+        outputs: dict[int, Datum],
+        read: Sequence[Value] | None = None,
+        route: Route | None = None,
+        *,
+        literal: bool = False,
+    ) -> int:
+        """Record and check outputs, by slot, and return their non-finite kinds.
+
+        `read` are the sources whose elements the op has read, if that is not all of them.
+        """
+        run, keeper, kinds = self._run, self._run.window.values, 0
+        if run.busy:
+            return 0
+        inputs = [source.record for source in sources]
+        for slot, datum in outputs.items():
+            record = datum.record = run.record(site, slot, inputs, datum.form())
+            datum.edits, datum.loops = self._edits, self._loops
+            if (array := datum.array()) is None:
+                record.kinds = kinds_within(datum.item)
+            else:
+                record.kinds = run.store(record, array) if site.filed else kinds_in(array)
+                if keeper.on:
+                    keeper.hold(record, datum, array.nbytes, revive)
+            kinds |= record.kinds
+        if kinds or site.watched or any(source.taint is not None for source in inputs):
+            operands: Sequence[Value | float] = sources if read is None else read
+            if literal and kinds & (NAN | INF):  # blame takes a number as written on purpose
+                operands = [number for kind, number in _NUMBERS.items() if kinds & kind]
+            run.after(Op(site, operands, list(outputs.values()), route=route), stored=True)
+        return kinds
