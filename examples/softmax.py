@@ -22,7 +22,6 @@ def clusters(count=256):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--debug", action="store_true", help="wrap the session")
-    parser.add_argument("--stable", action="store_true", help="use log_softmax, which fixes it")
     args = parser.parse_args()
     with tf.Graph().as_default(), v1.Session() as session:
         x = v1.placeholder(tf.float32, (None, FEATURES), name="x")
@@ -30,7 +29,7 @@ def main():
         weights = tf.Variable(tf.zeros((FEATURES, CLASSES)), name="weights")
         logits = tf.matmul(x, weights, name="logits")
         with tf.name_scope("cross_entropy"):
-            log_p = tf.nn.log_softmax(logits) if args.stable else tf.math.log(tf.nn.softmax(logits))
+            log_p = tf.math.log(tf.nn.softmax(logits))
             loss = -tf.reduce_mean(tf.reduce_sum(labels * log_p, axis=1))
         train = v1.train.AdamOptimizer(0.3).minimize(loss)
         session.run(v1.global_variables_initializer())

@@ -192,8 +192,8 @@ def test_the_hook_has_the_same_screens(type_in, capsys):
 def test_the_stepper_hands_its_results_to_the_program(countdown, type_in, capsys, leaving):
     type_in("s", "cont log", "lt", "inject log:0 np.float32(5) + 2", *leaving)
     assert countdown[1](2) == [7, 0]
-    out, err = capsys.readouterr()
-    assert "0.693" in out and "updated: left:0" in err
+    out = capsys.readouterr().out
+    assert "0.693" in out and "[log has run, and updated left:0]" in out
     assert [line.split()[-3] for line in out.splitlines() if " left " in line][-1].endswith("D")
 
 
@@ -211,7 +211,7 @@ def test_the_stepper_pauses_at_a_failing_node(session, type_in, capsys, control_
     pick = tf.gather([1, 2], tf.identity(index, name="index"), name="pick")
     type_in("s", "cont", "inject index 1", "cont")
     assert tf_debug.LocalCLIDebugWrapperSession(session).run(pick) == 2
-    assert "pick failed: indices = 7 is not in [0, 2)" in capsys.readouterr().err
+    assert "[it failed: indices = 7 is not in [0, 2)]" in capsys.readouterr().out
 
 
 def test_a_watched_program_does_not_vouch_for_what_the_wrapper_ran(countdown, type_in):
@@ -219,6 +219,41 @@ def test_a_watched_program_does_not_vouch_for_what_the_wrapper_ran(countdown, ty
     with ts.watch() as run:
         assert countdown[1](2)[1] == 0
     assert "the ops that a CLI wrapper ran were not checked" in run.outcome.gaps
+
+
+def test_the_stepper_prints_feeds_at_once_and_nothing_out_of_date(countdown, type_in, capsys):
+    type_in("s", "pt x", "cont out", "inject x [3, 4]", "pt out:0[0]", "exit")
+    assert countdown[1](1) == [3 * np.log(np.float32(2))]
+    out, err = capsys.readouterr()
+    assert "1.0  2.0" in out.split("has run")[0]
+    assert err == "tensorstep: out:0 has yet to run; `cont out:0` runs it\n"
+
+
+def test_fused_nodes_and_called_functions_are_seen(session, screens):
+    x = v1.placeholder(tf.float32, [1, 1])
+    layer = tf.nn.relu(tf.nn.bias_add(tf.matmul(x, [[2.0]], name="product"), [1.0]))
+    out = tf.function(lambda y: -tf.square(y))(layer)
+    screens.replies = ["run", "exit"]
+    assert (
+        tf_debug.LocalCLIDebugWrapperSession(session, ui_type="script").run(out, {x: [[1]]}) == -9
+    )
+    values = {tensor.op: tensor.value().item() for tensor in screens[1][0].trace}
+    assert (values["MatMul"], values["Square"]) == (2, 9)
+
+
+def test_two_wrappers_say_which_one_has_the_run(session, type_in, tmp_path, capsys):
+    inner = tf_debug.DumpingDebugWrapperSession(session, tmp_path)
+    assert tf_debug.LocalCLIDebugWrapperSession(inner).run(tf.constant(1)) == 1
+    assert "the innermost or last one has it" in capsys.readouterr().err
+    assert len(list(tmp_path.iterdir())) == 1
+
+
+def test_a_stepper_that_cannot_start_costs_the_program_nothing(countdown, type_in, capsys):
+    type_in("invoke_stepper")
+    with temporary_plugins():
+        ts.unregister("stepper")
+        assert countdown[1](2)[1] == 0
+    assert "this run cannot be stepped through" in capsys.readouterr().err
 
 
 def test_an_unknown_ui_type(session):

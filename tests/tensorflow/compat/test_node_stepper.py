@@ -199,9 +199,13 @@ def test_loops_and_branches(session, control_flow):
 
 def test_training_through_a_loop_and_a_branch(session, control_flow, variable):
     weight, calls = variable(0.5, "weight"), variable(0, "calls")
-    states = tf.scan(lambda state, x: tf.tanh(state * weight + x), tf.constant([0.1, 0.2, 0.3]))
+
+    def cell(state, x):
+        return tf.cond(x > 0, lambda: tf.tanh(state * weight + x), lambda: state)
+
+    states = tf.scan(cell, tf.constant([0.1, 0.2, -0.3, 0.4]))
     total = tf.reduce_sum(states)
-    loss = tf.cond(total > 0, lambda: total * weight, lambda: -total)
+    loss = tf.cond(total > 0, lambda: cell(total, weight), lambda: -total)
     train = v1.train.MomentumOptimizer(0.1, 0.9).minimize(loss, calls, [weight])
     assert_steps_as_a_session_runs(session, [loss, train])
 
@@ -217,6 +221,18 @@ def test_a_loop_with_effects_runs_once(session, control_flow):
         ends = tf.while_loop(lambda i, j: i < 3, body, (0, 0))
     assert_steps_as_a_session_runs(session, ends)
     assert session.run(count) == 206
+
+
+def test_an_imported_graph_steps_too(session, control_flow):
+    with tf.Graph().as_default() as original:
+        x = v1.placeholder(tf.float32, (), name="x")
+
+        def body(i, y):
+            return i + 1, tf.cond(i > 1, lambda: y * x, lambda: y + x)
+
+        [slope] = tf.gradients(tf.while_loop(lambda i, y: i < 4, body, (0, x))[1], x)
+    tf.import_graph_def(original.as_graph_def(), name="")
+    assert step_through(NodeStepper(session, slope.name, {"x:0": 2})) == 36
 
 
 def test_an_iterator_advances_once(session, variable):

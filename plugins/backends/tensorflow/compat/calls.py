@@ -69,12 +69,17 @@ def shaped_like(session: Any, fetches: Any, value_of: Callable[[str], Any]) -> A
     return private.run_through(_Double(session), flat, fetches)
 
 
-def intercept(session: Any, fetches: Any, handler: Handler) -> None:
-    """Hand this thread's next run of these fetches to a handler. Hooks may run others first."""
+def intercept(session: Any, fetches: Any, handler: Handler) -> Handler | None:
+    """Hand this thread's next run of these fetches to a handler. Hooks may run others first.
+
+    Returns the handler that was waiting, which this one replaces.
+    """
     wanted = set(() if fetches is None else _flattened(session, fetches, None).fetch_names)
     with _lock:
         diversion = vars(session).setdefault(_FLAT_RUN, _Diversion(session))
+        _, earlier = diversion.waiting.get(threading.get_ident(), (None, None))
         diversion.waiting[threading.get_ident()] = wanted, handler
+    return earlier  # type: ignore[no-any-return]
 
 
 def release(session: Any) -> None:

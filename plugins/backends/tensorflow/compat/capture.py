@@ -42,7 +42,7 @@ class Capture:
 
     def before(self, call: Call, number: int) -> Trace:
         """The graph, and the values that are fed."""
-        prepared, report = self._prepared(call), Reporter(self._run).report
+        prepared, report = self.prepared(call), Reporter(self._run).report
         for (node, slot), array in zip(
             prepared.function.arguments, call.feeds.values(), strict=True
         ):
@@ -52,7 +52,7 @@ class Capture:
     def run(self, call: Call, number: int, is_watched: Choice, *, once: bool) -> Captured:
         """A replay up to a failing op lacks random numbers. The slow way through disk has them."""
         note_unwatched("a CLI wrapper")
-        through_disk = once and effects_of(self._prepared(call).function).has_unrepeatable
+        through_disk = once and effects_of(self.prepared(call).function).has_unrepeatable
         results, error = None, None
         try:
             results = self._sessions.run_flat(
@@ -62,12 +62,12 @@ class Capture:
             self._sessions.crashed(error := raised)
         return Captured(self._trace(call, number, is_watched), results, error)
 
-    def _prepared(self, call: Call) -> SessionRun:
+    def prepared(self, call: Call) -> SessionRun:
         return self._sessions.prepared(call.session, call.targets, call.fetches, call.fed)
 
     def _trace(self, call: Call, number: int, is_watched: Choice) -> Trace:
         values, self._values, run = self._values, [], self._run
-        trace = _trace_of(values, self._prepared(call).sites.values(), number, is_watched)
+        trace = _trace_of(values, self.prepared(call).sites.values(), number, is_watched)
         trace.source, trace.registry = run.sources.whole(), run.registry
         trace.fetches = {tensor.name: [number] for tensor in call.fetches}
         trace.warnings, run.outcome.gaps = run.outcome.gaps, []

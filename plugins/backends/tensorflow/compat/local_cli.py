@@ -99,6 +99,11 @@ class LocalCli(Debugger):
 
     def _debug(self, call: Call, number: int) -> Any:
         self._registry.filters.update(self._filters)
+        try:
+            self._capture.prepared(call)
+        except Exception as error:
+            notice(f"run #{number} is not debugged, as its graph cannot be read: {describe(error)}")
+            return call.run()
         if self._order is None:
             self._show("run-start", call, number, self._capture.before(call, number), "run_info")
         if (order := self._order) is None:
@@ -108,8 +113,7 @@ class LocalCli(Debugger):
         if order.times == 0:
             self._order = None
         if order.steps:
-            title = f"stepper: {short_description(call, number)}"
-            return step_through(call, title, self._frontend, self._filters)
+            return step_through(call, number, self._frontend, self._filters)
         if not order.looks or (order.times and not order.filter):
             return call.run()
         captured = self._capture.run(call, number, order.is_watched, once=not order.filter)

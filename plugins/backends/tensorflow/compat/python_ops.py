@@ -4,9 +4,11 @@ from collections.abc import Callable, Iterable, Sequence
 from itertools import count
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from tensorstep.core.figures import is_figure, show_figure
+from tensorstep.core.wording import counted
 from tensorstep.plugins.backends.tensorflow.compat.calls import ArgumentError
 from tensorstep.plugins.backends.tensorflow.compat.schedule import PLACEHOLDERS, reached
 from tensorstep.plugins.backends.tensorflow.compat.walk import Insert
@@ -47,26 +49,7 @@ class PythonOp:
         return function(self, *arrays)
 
     def __compute(self, *arrays: Any) -> Sequence[Any]:
-        results, name, wanted = (
-            self._call(self.__function, arrays),
-            self.__insert.name,
-            len(self.__insert.outputs),
-        )
-        if not wanted:
-            return ()
-        is_several = isinstance(results, list | tuple)
-        if (
-            wanted == 1
-            and is_several
-            and (len(results) != 1 or self.__insert.outputs[0].shape == [1])
-        ):
-            is_several = len(results) == 1 and hasattr(results[0], "__len__")  # else it is a vector
-        results = results if is_several else [results] * (results is not None)
-        if len(results) != wanted:
-            raise ArgumentError(
-                f"{name} has {wanted} outputs, and its function gave {len(results)}"
-            )
-        return results
+        return _one_per_output(self._call(self.__function, arrays), self.__insert)
 
     def __repr__(self) -> str:
         return f"<{self.__insert.name}>"
@@ -127,6 +110,21 @@ def needed_ops(roots: Iterable[Any], fed: set[str]) -> list[PythonOp]:
 
 def as_list(items: Any) -> list[Any]:
     return [] if items is None else list(items) if isinstance(items, list | tuple) else [items]
+
+
+def _one_per_output(results: Any, insert: Insert) -> Sequence[Any]:
+    """A list has one item for each output, unless it can only be the value of a single one."""
+    outputs = insert.outputs
+    if not outputs:
+        return ()
+    if not isinstance(results, list | tuple):
+        results = [] if results is None else [results]
+    elif len(outputs) == 1 and (len(results) != 1 or outputs[0].shape.rank == np.ndim(results)):
+        results = [results]
+    if len(results) != len(outputs):
+        wanted = counted(len(outputs), "output")
+        raise ArgumentError(f"{insert.name} has {wanted}, and its function gave {len(results)}")
+    return results  # type: ignore[no-any-return]
 
 
 def _as_tensor(item: Any) -> Any:

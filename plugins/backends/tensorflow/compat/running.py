@@ -12,7 +12,7 @@ from tensorstep.plugins.backends.tensorflow import op_types, private
 from tensorstep.plugins.backends.tensorflow.compat.schedule import PLACEHOLDERS, Schedule, Step
 from tensorstep.plugins.backends.tensorflow.fetches import reading_of
 from tensorstep.plugins.backends.tensorflow.graphs import Node
-from tensorstep.plugins.backends.tensorflow.interpreter import _Prepared as Prepared
+from tensorstep.plugins.backends.tensorflow.interpreter import Prepared
 from tensorstep.plugins.backends.tensorflow.values import RESOURCE, VARIANT, array_of, tensor_of
 
 Values = dict[str, Any]  # arrays or eager tensors, by the names of the graph's tensors

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorstep.core.document import Block, Document, Line, Source, Span, Style, Text
+from tensorstep.core.document import Block, Document, Lazy, Line, Source, Span, Style, Table, Text
 from tensorstep.core.extensions import Command, Result, View
 from tensorstep.core.grammar import quote
 from tensorstep.core.model import Tensor
@@ -19,6 +19,9 @@ from tensorstep.plugins.backends.tensorflow.compat.calls import Call, cause_of
 from tensorstep.plugins.backends.tensorflow.compat.running import as_array
 
 _MOST_LISTED = 20
+_LEGEND = (
+    "--> next   P placeholder   U cannot be replaced   H value held   O overridden   D changed"
+)
 _ADVICE = {
     "run": "run this call, and look at its tensors",
     "run -n": "run it without looking",
@@ -164,6 +167,37 @@ class OpFailure(Result):
             Span("The error is raised when you leave this screen.", Style.FAINT),
         ]
         return Document([*blocks, Text(rows)], "op error", alarm=True)
+
+
+@dataclass(frozen=True)
+class SortedNodes(Result):
+    """Each node has its number, name, op type and marks. `next` is the number of the next one."""
+
+    nodes: Sequence[tuple[int, str, str, str]]
+    total: int
+    next: int | None
+
+    def document(self, view: View) -> Document:
+        def cells(node: tuple[int, str, str, str]) -> list[str | Span]:
+            number, name, op, marks = node
+            link = f"{'pt' if 'H' in marks else 'cont'} {quote(name)}"
+            arrow = Span("-->" * (number == self.next), Style.STRONG)
+            return [arrow, f"{number + 1} / {self.total}", marks, Span(name, Style.NAME, link), op]
+
+        table = Table(["", "#", "Marks", "Node", "Op"], Lazy(cells, self.nodes), ["#"])
+        return Document([table, Text([Span(_LEGEND, Style.FAINT)])], "sorted nodes")
+
+
+@dataclass(frozen=True)
+class Arrival(Result):
+    """Where a walk is paused, and the tensor that it made last."""
+
+    position: object
+    tensor: object
+
+    def document(self, view: View) -> Document:
+        position, tensor = map(view.session.render, (self.position, self.tensor))
+        return replace(position, blocks=[*position.blocks, Text([""]), *tensor.blocks])
 
 
 class Datum:

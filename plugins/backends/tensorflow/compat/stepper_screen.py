@@ -9,7 +9,7 @@ import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import tensorflow as tf
@@ -19,9 +19,8 @@ from tensorstep.core.capture.record import Op
 from tensorstep.core.capture.run import Run
 from tensorstep.core.capture.settings import Settings
 from tensorstep.core.capture.watch import Watch, no_tensor
-from tensorstep.core.document import Document, Lazy, Span, Style, Table, Text
-from tensorstep.core.errors import TensorstepError
-from tensorstep.core.extensions import Result, View
+from tensorstep.core.document import Lazy
+from tensorstep.core.errors import TensorstepError, describe
 from tensorstep.core.filter import Filter
 from tensorstep.core.grammar import quote
 from tensorstep.core.registry import Registry, notice
@@ -29,7 +28,13 @@ from tensorstep.core.session import Session
 from tensorstep.core.verdict import Stop
 from tensorstep.plugins.backends.tensorflow.compat.calls import ArgumentError, Call, cause_of
 from tensorstep.plugins.backends.tensorflow.compat.schedule import PLACEHOLDERS, Step
-from tensorstep.plugins.backends.tensorflow.compat.screens import Screen, offer
+from tensorstep.plugins.backends.tensorflow.compat.screens import (
+    Arrival,
+    Screen,
+    SortedNodes,
+    offer,
+    short_description,
+)
 from tensorstep.plugins.backends.tensorflow.compat.walk import Walk
 from tensorstep.plugins.backends.tensorflow.graphs import Node
 from tensorstep.plugins.backends.tensorflow.node_sites import NodeSites
@@ -42,25 +47,20 @@ At the end, another `cont` or `exit` gives the results to the program."""
 _INJECT_HELP = """Replace a tensor until the end of this run. EXPR is as for `eval`.
 
 What was computed from it is due again. Updates among that are taken back first."""
-_LEGEND = (
-    "--> next   P placeholder   U cannot be replaced   H value held   O overridden   D changed"
-)
 
 
 def step_through(
-    call: Call, title: str, frontend: Callable[[Session], object], filters: Mapping[str, Filter]
+    call: Call, number: int, frontend: Callable[[Session], object], filters: Mapping[str, Filter]
 ) -> list[Any]:
     """However the user leaves, the rest is run, and the program gets its results."""
-    walk, registry = Walk(call), Registry()
-    registry.backends = {}  # the nodes are reported here, and nothing else is watched
-    registry.filters.update(filters)
-    run = Run(registry, Settings(title, frontend=frontend, attended=True, keep_going=True))
-    run.settings.options.step = True
-    run.session = screen = Screen(registry, run=run)
-    screen.title = title
-    run.add(Watch(no_tensor, hold=True, name="keeping values"))
-    stepping = _Stepping(walk, run)
-    run.start(sys._getframe())
+    try:
+        walk = Walk(call)
+        run = _new_run(call, number, frontend, filters)
+        stepping = _Stepping(walk, run)
+        run.start(sys._getframe())
+    except Exception as error:
+        notice(f"this run cannot be stepped through, so it runs at once: {describe(error)}")
+        return call.run()  # type: ignore[no-any-return]
     try:
         with suppress(Exit):
             stepping.go()
@@ -69,23 +69,18 @@ def step_through(
     return walk.finish()
 
 
-@dataclass(frozen=True)
-class SortedNodes(Result):
-    """Each node has its number, name, op type and marks. `next` is the number of the next one."""
-
-    nodes: Sequence[tuple[int, str, str, str]]
-    total: int
-    next: int | None
-
-    def document(self, view: View) -> Document:
-        def cells(node: tuple[int, str, str, str]) -> list[str | Span]:
-            number, name, op, marks = node
-            link = f"{'pt' if 'H' in marks else 'cont'} {quote(name)}"
-            arrow = Span("-->" * (number == self.next), Style.STRONG)
-            return [arrow, f"{number + 1} / {self.total}", marks, Span(name, Style.NAME, link), op]
-
-        table = Table(["", "#", "Marks", "Node", "Op"], Lazy(cells, self.nodes), ["#"])
-        return Document([table, Text([Span(_LEGEND, Style.FAINT)])], "sorted nodes")
+def _new_run(
+    call: Call, number: int, frontend: Callable[[Session], object], filters: Mapping[str, Filter]
+) -> Run:
+    registry, title = Registry(), f"stepper: {short_description(call, number)}"
+    registry.backends = {}  # the nodes are reported here, and nothing else is watched
+    registry.filters.update(filters)
+    run = Run(registry, Settings(title, frontend=frontend, attended=True, keep_going=True))
+    run.step, run.settings.options.step = number, True
+    run.session = screen = Screen(registry, run=run)
+    screen.title = title
+    run.add(Watch(no_tensor, hold=True, name="keeping values"))
+    return run
 
 
 class _Stepping:
@@ -102,9 +97,11 @@ class _Stepping:
         self._frontend: Any = run.settings.frontend
         run.settings.frontend = self._interact
         usual = run.registry.commands
-        self._cont = usual["cont"]
+        self._cont, self._print, self._where = usual["cont"], usual["pt"], usual["where"]
         lsn, inject = usual["list_sorted_nodes"], usual["inject"]
         commands = [
+            replace(self._print, handler=self._on_print),
+            replace(self._where, handler=self._on_where),
             replace(
                 lsn, handler=self._on_list, help="List the nodes in order.", aliases=["lsn", "lt"]
             ),
@@ -118,6 +115,8 @@ class _Stepping:
             replace(inject, handler=self._on_inject, help=_INJECT_HELP, complete=self._names),
         ]
         offer(run.registry, commands)
+        for node in self._nodes:  # what is fed can be printed from the start
+            self._show(node, ())
 
     def go(self) -> None:
         run = self._run
@@ -130,16 +129,14 @@ class _Stepping:
             try:
                 self._take(step)
             except (tf.errors.OpError, ArgumentError) as error:
-                notice(f"{step.nodes[-1].name} failed: {cause_of(error)}")
                 self._way, self._target = [], None
-                run.pause_soon("it failed; `inject` may help, and `exit` raises the error")
+                run.pause_soon(f"it failed: {cause_of(error)}")
 
     def _next(self) -> Step | None:
         while self._way and self._way[-1] in self._walk.done:
             self._way.pop()
         if self._target and not self._way:
             self._arrive(self._target)
-            self._run.pause_soon(f"{self._target.target} has run")
             self._target = None
         return self._way[-1] if self._way else self._walk.upcoming()
 
@@ -152,7 +149,8 @@ class _Stepping:
                 if self._next() is not step:  # a command has changed the way
                     return
                 self._updated |= walk.take(step)
-            self._show(node, labels)
+            if node.op not in PLACEHOLDERS and node.definition is not None:
+                self._show(node, labels)
             name = walk.tensor_named(node.name)
             self._latest = name if name in self._reported else None
 
@@ -169,8 +167,8 @@ class _Stepping:
     def _arrive(self, args: Namespace) -> None:
         name = self._walk.tensor_named(args.target)
         self._latest = name if name in self._reported else None
-        if self._updated:
-            notice(f"updated: {', '.join(sorted(node.labels[0] for node in self._updated))}")
+        updated = ", ".join(sorted(node.labels[0] for node in self._updated))
+        self._run.pause_soon(f"{args.target} has run" + (updated and f", and updated {updated}"))
         if args.invalidate:
             self._walk.read_again(self._updated)
 
@@ -178,10 +176,10 @@ class _Stepping:
         return [node for node in step.nodes if not self._walk.schedule.is_inside(node)]
 
     def _interact(self, session: Session) -> None:
-        printing = [f"pt {quote(self._latest)}"] if self._latest else []
-        session.opening = ["where -b", *printing] if self._walk.done else ["lsn"]
-        self._latest = None
+        session.opening = ["where -b" if self._walk.done else "lsn"]
+        self._run.settings.frontend = None  # what a command reports must not hit a breakpoint
         self._frontend(session)
+        self._run.settings.frontend = self._interact
 
     # Commands
 
@@ -206,6 +204,19 @@ class _Stepping:
         chosen = range(len(self._nodes))[args.lower_bound : args.upper_bound]
         return SortedNodes(Lazy(row, chosen), len(self._nodes), here)
 
+    def _on_where(self, session: Session, args: Namespace) -> object:
+        position, latest, self._latest = self._where.handler(session, args), self._latest, None
+        return Arrival(position, _printed(session, latest)) if latest else position
+
+    def _on_print(self, session: Session, args: Namespace) -> object:
+        """The trace still has what an injection has made out of date."""
+        walk, name = self._walk, args.name.partition("[")[0]
+        with suppress(ArgumentError):
+            is_due = walk.step_named(name) not in walk.done and args.number is None
+            if is_due and walk.held(walk.tensor_named(name) or "") is None:
+                raise TensorstepError(f"{name} has yet to run; `cont {name}` runs it")
+        return self._print.handler(session, args)
+
     def _on_cont(self, session: Session, args: Namespace) -> object:
         walk = self._walk
         goal = walk.step_named(args.target) if args.target else None
@@ -219,7 +230,7 @@ class _Stepping:
             self._way, self._target = [], None
             if (name := walk.tensor_named(args.target)) not in self._reported:
                 return f"{args.target} has run already."
-            return session.execute(f"pt {quote(name)}").result
+            return _printed(session, name)
         return self._cont.handler(session, Namespace(target=None, before=False))
 
     def _on_inject(self, session: Session, args: Namespace) -> object:
@@ -229,7 +240,12 @@ class _Stepping:
         compute = session.registry.first("tensorstep_compile", object, expression=args.expression)
         walk.override(name, compute(session.namespace()))
         self._show(walk.node_named(name), ())
-        return session.execute(f"pt {quote(name)}").result
+        return _printed(session, name)
+
+
+def _printed(session: Session, name: str | None) -> object:
+    response = session.execute(f"pt {quote(name)}")
+    return response.error or response.result
 
 
 def _cont_arguments(parser: ArgumentParser) -> None:

@@ -56,6 +56,7 @@ class Evaluation:
     def go(self, *, resumed: bool) -> Report:
         while step := self.walk.upcoming():
             if step in self._breakpoints and not resumed:
+                notice(f"paused before {step.nodes[-1].name}")
                 return PAUSED, None
             self.walk.take(step)
             resumed = False

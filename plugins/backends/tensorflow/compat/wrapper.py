@@ -11,6 +11,7 @@ from typing import Any, Self
 import tensorflow as tf
 
 from tensorstep.core.errors import compile_pattern
+from tensorstep.core.registry import notice
 from tensorstep.plugins.backends.tensorflow import private
 from tensorstep.plugins.backends.tensorflow.compat.calls import (
     ArgumentError,
@@ -20,19 +21,23 @@ from tensorstep.plugins.backends.tensorflow.compat.calls import (
 )
 
 v1 = tf.compat.v1
-SessionInterface = private.need("client.session:SessionInterface")
+SessionInterface = private.SessionInterface
 
 
 class Debugger(ABC):
     def __init__(self, thread_name_filter: str | None) -> None:
         self.run_call_count = 0
+        self._has_warned = False
         self._threads = compile_pattern(thread_name_filter or "")
 
     def expect(self, session: Any, fetches: Any, feed_dict: Any) -> None:
         """This thread is about to run these fetches."""
         self.run_call_count += 1
         if self._threads.match(threading.current_thread().name):
-            intercept(session, fetches, partial(self.run, fetches=fetches, feed_dict=feed_dict))
+            handler = partial(self.run, fetches=fetches, feed_dict=feed_dict)
+            if intercept(session, fetches, handler) and not self._has_warned:
+                notice("a run can have one debug wrapper or hook: the innermost or last one has it")
+                self._has_warned = True
 
     @abstractmethod
     def run(self, call: Call, fetches: Any, feed_dict: Any) -> Any:
