@@ -12,7 +12,7 @@ WORKLOADS = {
         "from collections import Counter",
         """
         counts, rows = Counter(), []
-        for i in range(100_000):
+        for i in range(20_000):
             word = "w" + str(i % 97)
             counts[word] += 1
             rows.append(min(i * 0.5, len(word) + 1.0))
@@ -21,7 +21,7 @@ WORKLOADS = {
     "elements": (
         "x = np.random.default_rng(0).random(10_000); y = np.zeros(10_000)",
         """
-        for i in range(1, 10_000):
+        for i in range(1, 5000):
             y[i] = 0.9 * y[i - 1] + x[i]
         """,
     ),

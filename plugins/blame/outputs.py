@@ -175,4 +175,5 @@ class Outputs:
 def _stands(output: Output) -> bool:
     """Whether it is a result in its own right, whatever the program goes on to compute."""
     flow = output.escape.flow
-    return output.escape.entirely and not flow.improbable and not flow.origin.handled
+    is_no_answer = flow.kinds & NAN or (flow.spread and not flow.improbable)  # as a lone Inf may be
+    return bool(is_no_answer) and output.escape.entirely and not flow.origin.handled

@@ -103,6 +103,8 @@ def _heading(verb: str, place: Place, rows: list[tuple[int, str]]) -> Iterator[B
     op = f"the backward of {forward}" if "_backward" in place.op else place.op
     scope = f"module {place.scope}" if place.scope[:1].isdigit() else place.scope
     notes = [scope, place.phase.value, f"step {place.step}" if place.step else ""]
+    if place.iterations:
+        notes.append("iteration " + " then ".join(map(str, place.iterations)))
     if inner.startswith("."):
         notes[1] = f"backward: {inner[1:]}"
     parts: list[str | Span] = [f"{verb}  ", Span(op, Style.STRONG)]

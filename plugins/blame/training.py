@@ -75,9 +75,12 @@ class Training:
             seen.add(record.id)
             if not record.kinds and any(source.kinds for source in record.inputs):
                 continue
+            sources = record.inputs
             if record.site.phase is Phase.BACKWARD and record.site.role is not Role.VARIABLE:
                 found += [loss for loss in self._losses if loss.start <= record.id < loss.end]
-            pending += record.inputs
+                # What its forward pass took from other gradients, as an attack does, is only data.
+                sources = [source for source in sources if source.site.phase is Phase.BACKWARD]
+            pending += sources
         return min(found, key=lambda loss: loss.start).finding if found else None
 
     def updated(self, variables: Sequence[Value], gradients: Sequence[Record]) -> Finding | None:

@@ -46,3 +46,9 @@ def test_a_healthy_program_raises_no_alarm_and_does_not_notice(shell, path):
     *theirs, closing = ran.err.splitlines()
     assert closing.startswith("tensorstep: no harmful NaN or Inf")
     assert (ran.out, theirs) == (plain.out, plain.err.splitlines())
+
+
+def test_a_line_that_fails_in_every_step_is_blamed_for_the_first(shell):
+    ran = shell.run(Path(__file__).parent / "programs/numpy/empty_cluster.py")
+    assert ran.outcome["culprit"]["step"] == 0
+    assert f"li -r mean -n {ran.outcome['culprit']['execution']}" in ran.err

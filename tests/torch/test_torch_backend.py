@@ -264,3 +264,38 @@ def test_memory_stays_flat():
             optimizer.step()
             blocks += [sys.getallocatedblocks()] * (step in (1500, 4999))
     assert blocks[1] - blocks[0] < 3000
+
+
+class Doubling(torch.nn.Linear):
+    def forward(self, x):
+        return super().forward(x) * 2 + 1 + x[:, :1] * 2
+
+
+def test_a_hessian_survives_the_lazy_zeros_of_forward_mode():
+    with ts.watch():
+        hessian = torch.func.hessian(lambda x: (x**3).sum())(torch.ones(2))
+    assert hessian.tolist() == [[6, 0], [0, 6]]
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_model_with_scalar_constants_can_be_traced_to_torchscript():
+    model, x = Doubling(2, 2), torch.ones(1, 2)
+    with ts.watch():
+        traced = torch.jit.trace(model, x)
+        results = [traced(x) for _ in range(3)]
+        assert "aten::mul" in str(traced.graph)
+    assert all(torch.equal(result, model(x)) for result in results)
+
+
+def test_a_strict_export_gets_the_models_own_bytecode(shell):
+    ran = shell.run("""
+        import torch
+
+        class Model(torch.nn.Module):
+            def forward(self, x):
+                return x * 2
+
+        exported = torch.export.export(Model(), (torch.ones(1),), strict=True)
+        print(exported.module()(torch.ones(1)).item())
+    """)
+    assert (ran.status, ran.out) == (0, "2.0\n"), ran.err

@@ -58,12 +58,13 @@ class Leaving:
 def _members(item: Any) -> Iterator[Any] | None:
     """What a container or a record holds, the latest first. This runs none of the user's code."""
     cls = type(item)
+    members: Iterator[Any] | None = None
     if issubclass(cls, dict):
-        return reversed(dict.values(item))
-    if issubclass(cls, list):
-        return list.__reversed__(item)
-    if issubclass(cls, tuple):
-        return reversed(tuple.__getitem__(item, slice(-_MOST_MEMBERS, None)))
-    if cls is SimpleNamespace or ("__dataclass_fields__" in vars(cls) and cls.__dictoffset__):
-        return reversed(object.__getattribute__(item, "__dict__").values())
-    return None
+        members = reversed(dict.values(item))
+    elif issubclass(cls, list):
+        members = list.__reversed__(item)
+    elif issubclass(cls, tuple):
+        members = reversed(tuple.__getitem__(item, slice(-_MOST_MEMBERS, None)))
+    elif cls is SimpleNamespace or ("__dataclass_fields__" in vars(cls) and cls.__dictoffset__):
+        members = reversed(object.__getattribute__(item, "__dict__").values())
+    return members

@@ -3,11 +3,12 @@
 import math
 import sys
 import weakref
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from threading import get_ident
-from types import FrameType
+from traceback import walk_tb
+from types import FrameType, TracebackType
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,7 @@ from tensorstep.plugins.backends.numpy.arguments import (
 from tensorstep.plugins.backends.numpy.arrays import NUMPY, Arrays, NumpyValue, plain, root_of
 from tensorstep.plugins.backends.numpy.calls import Kind, Kinds
 from tensorstep.plugins.backends.numpy.leaving import Leaving
+from tensorstep.plugins.backends.numpy.loading import Instrumenter
 from tensorstep.plugins.backends.numpy.loops import Loops
 from tensorstep.plugins.backends.numpy.probes import Probe, inert
 from tensorstep.plugins.backends.numpy.threads import ThreadCount
@@ -56,16 +58,17 @@ class Pending:
 
 
 class Ops:
-    def __init__(self, run: Run, restore: Callable[[object], None]) -> None:
+    def __init__(self, run: Run, instrumenter: Instrumenter) -> None:
         self.arrays = Arrays()
         self.loops = Loops(run)
         self.threads = ThreadCount()
         self.unfinished: Pending | None = None
         self._run = run
-        self._restore = restore
+        self._instrumenter = instrumenter
         self._leaving = Leaving(run, self.arrays)
         self._kinds = Kinds(run.sources.is_users)
         self._sites: dict[Hashable, LiveSite] = {}
+        self._begun: dict[Probe, int] = {}  # and not ended, with the id of its frame
         self._result_types: set[type] = set()
 
     def begin(self, probe: Probe, call: Call, frame: FrameType) -> Call:
@@ -77,9 +80,10 @@ class Ops:
             return call
         probe.pending = None
         try:
-            if not run.busy and (kind := self._kinds.of(call.func)):
-                pending = probe.pending = self._begin(kind, call, frame)
-                return pending.call if pending else call
+            kind = None if run.busy else self._kinds.of(call.func)
+            if kind and (pending := self._begin(kind, call, frame)):
+                probe.pending, self._begun[probe] = pending, id(frame)
+                return pending.call
         except Exception as error:
             self._give_up(frame, error)
         return call
@@ -88,11 +92,20 @@ class Ops:
         if get_ident() != self._run.thread:
             return result
         pending, probe.pending, self.unfinished = probe.pending, None, None
+        self._begun.pop(probe, None)
         try:
             return result if self._run.busy else self._end(pending, result, frame)
         except Exception as error:
             self._give_up(frame, error)
             return result
+
+    def abandon(self, traceback: TracebackType | None) -> None:
+        """The program has caught an error. The calls that it ended must not keep their operands."""
+        if self._begun and get_ident() == self._run.thread:
+            unwound = {id(frame) for frame, _ in walk_tb(traceback)}
+            for probe in [probe for probe, frame in self._begun.items() if frame in unwound]:
+                del self._begun[probe]
+                probe.pending = self.unfinished = None
 
     def shown(self, item: Any) -> None:
         if not self._run.busy and get_ident() == self._run.thread:
@@ -105,7 +118,10 @@ class Ops:
         arguments = arguments_of(call)
         if kind.compiles:
             for argument in arguments:
-                self._restore(argument)
+                self._instrumenter.restore(argument)
+        elif call.keywords.get("strict") and (kind.package, kind.name) == ("torch", "export"):
+            self._instrumenter.restore_all()  # it reads the bytecode of all that the model calls
+            self._run.gap("NumPy ops in functions were not seen after a strict export")
         if not kind.numpy or kind.saves:
             self._leaving.handed_to(kind, arguments)
         elif kind.name == "mod" and isinstance(arguments[0], str):

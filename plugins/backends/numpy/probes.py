@@ -13,6 +13,7 @@ import operator
 import sys
 from collections.abc import Callable
 from functools import partial
+from types import BuiltinFunctionType
 from typing import TYPE_CHECKING, Any
 
 from numpy import ndarray
@@ -25,7 +26,6 @@ active: Ops | None = None  # instrumented code may outlive its run, and is then 
 inert: set[type] = {int, str, bool}  # and the tensors of the frameworks that see their own ops
 
 _CONTAINERS = frozenset([list, tuple, dict, set, str, bytes])
-_BUILT_IN = type(len)
 
 
 def is_plain(a: Any, b: Any = 0) -> bool:
@@ -38,7 +38,7 @@ def is_plain(a: Any, b: Any = 0) -> bool:
 
 def is_plain_call(function: Any, args: tuple[Any, ...]) -> bool:
     """Whether it is Python's own function on Python's own finite numbers and text."""
-    if type(function) is _BUILT_IN:
+    if type(function) is BuiltinFunctionType:
         owner = function.__self__
         if not (type(owner) in _CONTAINERS or owner is math or owner is builtins):
             return False
@@ -122,6 +122,10 @@ class Probe:
     def is_text(value: Any) -> bool:
         """`text += more` takes linear time only while nothing else refers to the text."""
         return type(value) is str
+
+    def caught(self) -> None:
+        if active:
+            active.abandon(sys.exc_info()[2])
 
     def importing(self) -> None:
         if active:

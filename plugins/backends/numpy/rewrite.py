@@ -104,6 +104,13 @@ class _Rewriter(ast.NodeTransformer):
         node.value = node.value and self.visit(node.value)
         return node
 
+    def visit_ExceptHandler(self, node: ast.ExceptHandler) -> ast.AST:
+        self.generic_visit(node)
+        if not isinstance(node.body[-1], ast.Raise):
+            caught = ast.Expr(_invoke(self._probe(), "caught", []))
+            node.body.insert(0, ast.copy_location(caught, node.body[0]))
+        return node
+
     def visit_match_case(self, node: ast.match_case) -> ast.AST:
         pattern, node.pattern = node.pattern, ast.MatchAs()
         self.generic_visit(node)

@@ -17,7 +17,7 @@ class NumpyTracer(Tracer):
     def __init__(self, run: Run) -> None:
         self._run = run
         self._instrumenter = Instrumenter(run)
-        self._ops = Ops(run, self._instrumenter.restore)
+        self._ops = Ops(run, self._instrumenter)
         self._running = RunningFrames(run, self._ops, self._instrumenter)
         self._outer, probes.active = probes.active, self._ops
         run.imports.revise.append(self._instrumenter.revise)

@@ -46,6 +46,8 @@ class Ops(private.Mode):  # type: ignore[no-untyped-call]
             return NotImplemented  # let the subclass run it on plain tensors, which we then see
         if plan.writes and self._records.keeper.held:  # also for writes made at the prompt
             held.preserve(self._records.keeper, self._records.key, plan.written(args, kwargs))
+        if plan.meets_constants and not _NOT_TENSORS.isdisjoint(map(type, args)):
+            args = private.with_numbers_wrapped(op, args)
         if self._run.busy:
             return plan.call(*args, **kwargs)
         try:
@@ -110,7 +112,7 @@ class Ops(private.Mode):  # type: ignore[no-untyped-call]
             for tensor in outputs:
                 storage = tensor.untyped_storage()
                 whole = tensor.nbytes == storage.nbytes() if plan.writes else not storage.__dict__
-                if not whole or not tensor.is_cpu or tensor.is_nested:
+                if not whole or not tensor.is_cpu or tensor.is_nested or not storage.data_ptr():
                     return False
         except (AttributeError, RuntimeError):
             return False

@@ -47,6 +47,7 @@ _PASSIVE = _names(
 )
 PRODUCTS = _names("mm addmm bmm")  # these take conjugated operands as they are
 _READS_OUT = _names("_local_scalar_dense item is_nonzero")
+_ON_CONSTANTS = _names("equal view _local_scalar_dense")
 _SETTINGS = _names("p ord alpha beta min max correction threshold negative_slope min_val max_val")
 _FRAGILE = _names("div log log2 log10 log1p sqrt rsqrt exp pow reciprocal acos asin")
 _ROUNDS_DIFFERENTLY = {
@@ -71,6 +72,7 @@ class Plan:
     each: bool  # a foreach op: one op for each index of its lists
     reads_out: bool  # it gives the value to Python
     fragile: bool  # in place, and worth a copy of what it overwrites
+    meets_constants: bool  # TorchScript runs it on the scalar tensors in its graphs
     routine: bool  # with finite operands, nothing about it needs care before it runs
 
     def operands(self, args: Sequence[Any]) -> Iterator[Any]:
@@ -131,8 +133,9 @@ def plan_for(op: Any) -> Plan:
     if role is Role.MIX and not passive and name not in PRODUCTS:
         call = private.with_lazy_conjugation(call)
     return Plan(
-        op, call, name, role, passive, first, numbers, writes, each, reads_out, fragile, routine
-    )
+        op, call, name, role, passive, first, numbers, writes, each, reads_out, fragile,
+        raw in _ON_CONSTANTS, routine,
+    )  # fmt: skip
 
 
 def rounding_caveat(op: str) -> str | None:

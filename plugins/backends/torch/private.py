@@ -1,7 +1,7 @@
 """Every private interface of PyTorch that the backend uses."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -11,6 +11,7 @@ COMPILER_MODULE = "torch._dynamo"
 COMPILED_WRAPPER = "compile_wrapper"  # the function through which compiled code is called
 COMPILED_PREFIX = "_orig_mod"  # the attribute under which a compiled module keeps the original
 BACKWARD_ENTRY = (torch.autograd, "_engine_run_backward")
+TRACE_CHECK = (torch.jit._trace, "_check_trace")  # compares the constants of two traced graphs
 
 current_node: Callable[[], Any] = torch._C._current_autograd_node
 next_node_number: Callable[[], int] = torch._C._autograd._get_sequence_nr
@@ -35,6 +36,21 @@ def dispatches_itself(kind: type[torch.Tensor]) -> bool:
 
 def is_view(tensor: torch.Tensor) -> bool:
     return tensor._is_view()
+
+
+def is_lazy_zero(tensor: torch.Tensor) -> bool:
+    """Autograd's zeros have no memory, and inside a mode a kernel that reads them crashes."""
+    return tensor._is_zerotensor()
+
+
+def with_numbers_wrapped(op: Any, args: Sequence[Any]) -> list[Any]:
+    """A mode gets TorchScript's scalar tensors as numbers, which most ops refuse to take back."""
+    return [
+        torch.tensor(arg, dtype=torch.float64 if type(arg) is float else None)
+        if argument.type == "Tensor" and isinstance(arg, int | float)
+        else arg
+        for argument, arg in zip(signature(op)[2], args, strict=False)
+    ]
 
 
 def sparse_values(tensor: torch.Tensor) -> torch.Tensor:

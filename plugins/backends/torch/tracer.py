@@ -43,6 +43,7 @@ class TorchTracer(Tracer):
             self._undo = undo
             self._patch(torch.nn.Module, "__call__", self._module_call)
             self._patch(*private.BACKWARD_ENTRY, self._backward)
+            self._patch(*private.TRACE_CHECK, self._unwatched)
             self._patch(torch.amp.GradScaler, "step", self._scaler_step)
             undo.callback(register_optimizer_step_pre_hook(self._before_step).remove)
             undo.callback(register_optimizer_step_post_hook(self._after_step).remove)
@@ -163,6 +164,15 @@ class TorchTracer(Tracer):
         for root in roots:
             if (value := self.value_of(root)) and root.numel() == 1:
                 self._run.tell("loss", value)
+
+    def _unwatched(self, original: Any) -> Any:
+        """For PyTorch's own checks that fail under any dispatch mode."""
+
+        def unwatched(*args: Any, **kwargs: Any) -> Any:
+            with private.unwatched():
+                return original(*args, **kwargs)
+
+        return unwatched
 
     def _scaler_step(self, original: Any) -> Any:
         def step(scaler: Any, *args: Any, **kwargs: Any) -> Any:

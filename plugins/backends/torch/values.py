@@ -37,7 +37,7 @@ def dense(tensor: Tensor) -> Tensor | None:
             tensor.untyped_storage()
         except RuntimeError:  # the wrappers of torch.func
             return None
-        return tensor
+        return None if private.is_lazy_zero(tensor) else tensor
     if tensor.is_mkldnn:
         return None
     with private.unwatched():
@@ -52,7 +52,7 @@ def array_of(tensor: Tensor) -> Array | None:
         with private.unwatched():
             tensor = tensor.detach().cpu()
     if not (address := tensor.data_ptr()):
-        return np.zeros(tensor.shape, dtype)  # empty, or autograd's lazy zeros
+        return np.zeros(tensor.shape, dtype)  # it is empty
     memory: Any = _Memory.from_address(address)
     memory.owner = tensor.untyped_storage()
     strides = None if tensor.is_contiguous() else [n * dtype.itemsize for n in tensor.stride()]

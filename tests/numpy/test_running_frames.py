@@ -1,0 +1,67 @@
+"""The body of a `with` block, which is traced, beside functions, which are instrumented."""
+
+import sys
+from dataclasses import dataclass
+
+import tensorstep as ts
+
+LOOPS = """
+    import sys
+    import numpy as np
+    import tensorstep as ts
+
+    def repeat(function, x):
+        for _ in range(2):
+            x = function(x)
+            print(sys.gettrace() is None)
+        return x
+
+"""
+
+
+def test_tracing_rests_in_an_instrumented_loop_and_resumes_after_it(shell):
+    body = """
+    with ts.watch():
+        x = repeat(np.negative, np.ones(2))
+        print(np.log(-x))
+    """
+    ran = shell.python(shell.write("program.py", LOOPS + body))
+    assert ran.out.startswith("True\nTrue\n")
+    assert "Born in  log  at program.py:14" in ran.err
+
+
+def test_a_function_made_in_the_block_is_seen_inside_such_a_loop(shell):
+    body = """
+    with ts.watch():
+        x = repeat(lambda x: np.log(-x), np.ones(2))
+        print(x)
+    """
+    ran = shell.python(shell.write("program.py", LOOPS + body))
+    assert "Born in  log  at program.py:13" in ran.err
+
+
+def test_code_that_dataclasses_generate_is_not_traced():
+    @dataclass
+    class Point:
+        def __post_init__(self):
+            self.tracer = sys._getframe(1).f_trace
+
+    with ts.watch():
+        point = Point()
+    assert point.tracer is None
+
+
+def test_a_caught_error_does_not_keep_the_operands_of_its_op_alive(shell):
+    ran = shell.run("""
+        import weakref
+        import numpy as np
+
+        x = np.ones(3)
+        reference = weakref.ref(x)
+        try:
+            x @ np.ones(4)
+        except ValueError:
+            del x
+        print(reference())
+    """)
+    assert ran.out == "None\n"
