@@ -64,7 +64,7 @@ MILLION = [
 ]
 
 
-def write_steps(path, sites, steps):
+def write_steps(path, sites, steps, verdict=None):
     """Each op reads the one before it, and every third also one further back."""
     random, writer = np.random.default_rng(0), TraceWriter(path, Sources())
     writer.begin()
@@ -82,7 +82,7 @@ def write_steps(path, sites, steps):
         columns |= {"kinds": nan * NAN, "nan": nan, "min": -high, "max": high, "std": high / 3}
         columns |= {"mean": high / 9, "inputs": edges[edges >= 0]}
         writer.write_chunk(Columns.of(count, columns | {"input_count": (edges >= 0).sum(axis=1)}))
-    writer.write_outcome(Outcome(ops=steps * count, steps=steps), finished=True)
+    writer.write_outcome(Outcome(steps * count, steps, verdict=verdict), finished=True)
     writer.close()
 
 

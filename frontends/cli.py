@@ -7,15 +7,21 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from tensorstep.core.errors import MISUSE, TensorstepError, describe
-from tensorstep.core.extensions import RunOption, Subcommand
-from tensorstep.core.faults import explain, showing_tracebacks
-from tensorstep.core.project import read_project, read_size
+from tensorstep.core.extensions import Subcommand
+from tensorstep.core.faults import showing_tracebacks
+from tensorstep.core.project import read_project
 from tensorstep.core.registry import Registry, notice, register, temporary_plugins
 from tensorstep.core.session import Session, on_terminal
 from tensorstep.frontends.plugin_flags import TRACEBACK, add_plugin_flags, plugin_flags
+from tensorstep.frontends.run_options import (
+    add_arguments_of,
+    add_plugin_options,
+    add_watching_options,
+    settle_options,
+)
 
 _INTERRUPTED = 130
 _RARELY = 100_000  # objects between collections, which else take a seventh of the start
@@ -118,25 +124,16 @@ def build_parsers(
     add_plugin_flags(parser)
     parser.set_defaults(subcommand=None)
     choices = parser.add_subparsers(metavar="COMMAND")
-    added = registry.command_line
-    subcommands = [*_BUILT_IN, *(item for item in added if isinstance(item, Subcommand))]
+    subcommands = [*_BUILT_IN, *(i for i in registry.command_line if isinstance(i, Subcommand))]
     for name, command in registry.by_name("subcommand", subcommands).items():
         summary = command.help.replace("%", "%%")
         sub = choices.add_parser(name, help=summary, description=command.help)
         add_plugin_flags(sub)
         sub.allow_abbrev = False
         sub.set_defaults(subcommand=command)
-        options: list[Any] = [o for o in added if name == "run" and isinstance(o, RunOption)]
-        sub.set_defaults(run_options=options)
-        item: Subcommand | RunOption
-        for item in [command, *options]:
-            try:
-                if item.arguments:
-                    item.arguments(sub)
-            except (Exception, SystemExit) as error:
-                registry.report(f"{item.name} of {registry.owner(item)} failed: {explain(error)}")
-                if item is not command:
-                    options.remove(item)  # its check would look for options that are not there
+        add_arguments_of(command, registry, sub)
+        if name == "run":
+            add_plugin_options(registry, sub)
     return parser, dict(choices.choices)
 
 
@@ -171,48 +168,13 @@ def _run_arguments(parser: argparse.ArgumentParser) -> None:
     add("-m", dest="module", nargs=argparse.REMAINDER, help="run a module, as for python -m")
     _session_arguments(parser)
     add("--json", type=Path, metavar="FILE", help="also write the outcome as JSON")
-    add("--keep-going", action="store_true", help="report harm and let the program finish")
-    add("-o", dest="output", type=Path, metavar="PATH", help="write a trace")
-    add("--record", choices=("stats", "values"), help="what the trace holds (default: stats)")
-    add("--watch", metavar="RE", help="record only tensors whose names match")
-    add("--exclude", metavar="RE", help="do not record tensors whose names match")
-    add("--force", action="store_true", help="overwrite existing output files")
-    add("--embed-source", action="store_true", help="store whole source files in the trace")
-    add(
-        "--disk-budget",
-        type=_size,
-        metavar="SIZE",
-        help="stop recording values after this much (default: 10G, or half the free space)",
-    )
-    add(
-        "--memory-budget",
-        type=_size,
-        metavar="SIZE",
-        help="keep this much of a step's values for a pause (default: 1G)",
-    )
-    add(
-        "--harmless",
-        action="append",
-        metavar="SITE",
-        help="never blame these tensors (a pattern) or this FILE:LINE; repeatable",
-    )
-
-
-def _size(text: str) -> int:
-    try:
-        return read_size(text)
-    except TensorstepError as error:
-        raise argparse.ArgumentTypeError(error) from None
+    add_watching_options(parser)
 
 
 def _run(registry: Registry, args: argparse.Namespace) -> int:
     from tensorstep.frontends.running import run_program
 
-    if args.output:
-        args.record = args.record or read_project().record
-    for option in args.run_options:
-        if option.check:
-            option.check(registry, args)
+    settle_options(registry, args)
     return run_program(registry, args, choose_frontend(registry, args))
 
 

@@ -44,6 +44,7 @@ class Magics:
 
         -o PATH                record a trace; with --record values, --force, --embed-source
         --watch, --exclude RE  which tensors are recorded
+        --harmless SITE        never blame these tensors or this line
         -f FILTER              also stop at the first tensor that passes
         --keep-going           report harm, and let the cell finish
         --step, --break SPEC   pause, and take commands in the input box

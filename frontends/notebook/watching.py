@@ -1,19 +1,23 @@
 """`%%tensorstep`: its options, and how its run ends."""
 
 from argparse import ArgumentParser, Namespace
-from pathlib import Path
 
 from tensorstep.core.capture.run import Run
 from tensorstep.core.capture.settings import Settings
 from tensorstep.core.document import Document, Span, Style, Text, printable
 from tensorstep.core.errors import TensorstepError
-from tensorstep.core.extensions import Command, RunOption
+from tensorstep.core.extensions import Command
 from tensorstep.core.grammar import CommandParser
 from tensorstep.core.registry import Registry
 from tensorstep.core.verdict import HarmError
 from tensorstep.frontends.notebook.cells import shown_as
 from tensorstep.frontends.notebook.prompt import take_turn
 from tensorstep.frontends.notebook.screens import show
+from tensorstep.frontends.run_options import (
+    add_plugin_options,
+    add_watching_options,
+    settle_options,
+)
 
 _HINT = Span("Look into it with %tensorstep COMMAND; %tensorstep help lists them.", Style.FAINT)
 
@@ -21,28 +25,19 @@ _HINT = Span("Look into it with %tensorstep COMMAND; %tensorstep help lists them
 def configured_run(line: str) -> Run:
     """A run with the options that follow the magic, which plugins add to as they do to `run`."""
     registry = Registry()
-    added = [o for o in registry.collect("tensorstep_cli", object) if isinstance(o, RunOption)]
     parser = CommandParser(Command("%%tensorstep", print, arguments=_arguments))
-    for option in added:
-        option.arguments(parser)
+    add_plugin_options(registry, parser)
     args, redirect = parser.read(line)
     if redirect:
         raise TensorstepError("%%tensorstep takes no >; put an expression in quotes")
-    for option in added:
-        if option.check:
-            option.check(registry, args)
+    settle_options(registry, args)
     return Run(registry, _settings(args))
 
 
 def _arguments(parser: ArgumentParser) -> None:
-    add = parser.add_argument
-    add("-c", dest="commands", action="append")
-    add("-o", dest="output", type=Path)
-    add("--record", choices=("stats", "values"))
-    add("--watch")
-    add("--exclude")
-    for flag in ("--keep-going", "--force", "--embed-source"):
-        add(flag, action="store_true")
+    parser.add_argument("-c", dest="commands", action="append")
+    add_watching_options(parser)
+    parser.set_defaults(program=[], module=None, ui=None, json=None)  # a plugin may read them
 
 
 def _settings(args: Namespace) -> Settings:
@@ -54,6 +49,9 @@ def _settings(args: Namespace) -> Settings:
         force=args.force,
         values=args.record == "values",
         embed_source=args.embed_source,
+        disk_budget=args.disk_budget,
+        memory_budget=args.memory_budget or Settings.memory_budget,
+        harmless=args.harmless or (),
         watch=args.watch,
         exclude=args.exclude,
         keep_going=args.keep_going,

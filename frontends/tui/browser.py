@@ -2,8 +2,9 @@
 
 import io
 import re
-from collections.abc import Callable
-from contextlib import redirect_stderr, redirect_stdout
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 
@@ -18,11 +19,22 @@ from tensorstep.frontends.tui.worker import Job, Worker
 _MOST_PAGES = 200
 
 
-class _Printed(io.StringIO):
-    """What a command prints goes on its screen, which a person reads."""
+class _StandIn(io.StringIO):
+    """For a stream of the terminal, at which a person still sits."""
 
     def isatty(self) -> bool:
         return True
+
+
+@contextmanager
+def _off_the_terminal() -> Iterator[io.StringIO]:
+    """What a command prints goes on its screen, and one that reads gets none of the keys."""
+    streams, printed = (sys.stdin, sys.stdout, sys.stderr), _StandIn()
+    try:
+        sys.stdin, sys.stdout, sys.stderr = _StandIn(), printed, printed
+        yield printed
+    finally:
+        sys.stdin, sys.stdout, sys.stderr = streams
 
 
 class Browser:
@@ -141,7 +153,7 @@ class Browser:
     def _execute(self, line: str) -> None:
         self._is_searching = False
         self.words.clear()
-        with redirect_stdout(printed := _Printed()), redirect_stderr(printed):
+        with _off_the_terminal() as printed:
             response = self.session.execute(line)
             document = response.document
         if text := printed.getvalue():

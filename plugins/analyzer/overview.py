@@ -3,8 +3,7 @@
 import re
 from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
-from dataclasses import dataclass
-from operator import itemgetter
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -58,11 +57,9 @@ class Summary(Result):
             *self.warnings,
             "",
         ]
-        whole = Table(_HEADERS, Lazy(_cells, self.scopes), _HEADERS[1:-1])
-        widths = dict(zip(_HEADERS[:-1], whole.column_widths(), strict=False))  # First may run on
-        widths = fitted(widths, view, "Scope", ["Backward"]) | {"First": 0}
-        kept = itemgetter(*map(_HEADERS.index, widths))
-        table = Table(list(widths), Lazy(kept, whole.rows), whole.right, list(widths.values()))
+        table = Table(_HEADERS, Lazy(_cells, self.scopes), _HEADERS[1:-1])
+        widths = dict(zip(_HEADERS[:-1], table.column_widths(), strict=False))  # First may run on
+        table = replace(table, widths=[*fitted(widths, view, "Scope").values(), 0])
         return Document([Text(lines), table], "Summary")
 
 

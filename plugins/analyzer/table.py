@@ -114,7 +114,9 @@ def _bytes_in(form: Form) -> int:
     return -1 if form.size is None or not (size := item_size(form.dtype)) else form.size * size
 
 
-def fitted(widths: dict[str, int], view: View, name: str, spare: Iterable[str]) -> dict[str, int]:
+def fitted(
+    widths: dict[str, int], view: View, name: str, spare: Iterable[str] = ()
+) -> dict[str, int]:
     """On a narrow terminal the `spare` columns give way in turn, and then that of names narrows.
 
     A name that no longer fits pushes only its own row aside.

@@ -3,6 +3,7 @@
 import builtins
 import re
 from collections.abc import Mapping
+from typing import NoReturn
 
 import numpy as np
 
@@ -14,7 +15,14 @@ _PIECES = re.compile(
     r"""(?P<quote>'{3}|"{3}|['"])(?:\\.|(?!(?P=quote))[^\\])*(?P=quote)|(?P<tensor>`[^`]*`?)""",
     re.DOTALL,
 )
-_ALWAYS = {"np": np, "nan": np.nan, "inf": np.inf}
+
+
+def _refuse_to_exit(*_: object) -> NoReturn:
+    """Python's own would close the program's stdin."""
+    raise TensorstepError("an expression cannot exit; the command `quit` does")
+
+
+_ALWAYS = {"np": np, "nan": np.nan, "inf": np.inf, "exit": _refuse_to_exit, "quit": _refuse_to_exit}
 
 
 class Expression:

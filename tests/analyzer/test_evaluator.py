@@ -1,3 +1,4 @@
+import io
 from pathlib import Path
 
 import numpy as np
@@ -110,3 +111,9 @@ def test_values_are_cached_within_a_bound(bench):
     bench.reads.clear()
     assert bench("ev `a`.sum()") == bench("ev `a`.sum() + 0")
     assert len(bench.reads) == 1
+
+
+def test_exit_in_an_expression_leaves_stdin_open(dump, monkeypatch):
+    monkeypatch.setattr("sys.stdin", stdin := io.StringIO())
+    assert "`quit`" in dump.error("eval exit()")
+    assert not stdin.closed

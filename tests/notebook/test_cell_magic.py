@@ -172,3 +172,17 @@ def test_misuse_is_one_line_and_runs_nothing(kernel, options, message):
     assert output.printed.count("\n") == 1
     assert (kernel.folder / "mine.txt").read_text() == "mine"
     assert kernel.run("ts.Run.current").result is None
+
+
+def test_it_takes_the_options_of_run(kernel):
+    output = kernel.run("%%tensorstep --harmless log --memory-budget 1M\nnp.log(np.zeros(2))")
+    assert "no harmful" in output.text
+
+
+def test_a_broken_option_of_a_plugin_does_not_cost_the_cell(kernel):
+    hook = "def tensorstep_cli(): return [ts.RunOption('--bad', lambda parser: 1 / 0)]"
+    kernel.run(f"@ts.register\n{hook}")
+    output = kernel.run("%%tensorstep\n6 * 7")
+    kernel.run("ts.unregister('tensorstep_cli')")
+    assert output.result == "42"
+    assert "--bad of tensorstep_cli" in output.printed

@@ -126,3 +126,9 @@ def test_tfdbg_dumps(name, tmp_path, report, visit):
     assert page.locator(ROWS).count() > 0
     assert "failed" not in page.inner_text("#left-out")
     assert page.locator("#path svg").count() == 1
+
+
+def test_the_non_finite_column_stays_in_view(recorded, visit):
+    page = visit(recorded(), viewport={"width": 600, "height": 800})
+    box = page.locator("#tensors th", has_text="Non-finite").bounding_box()
+    assert box["x"] + box["width"] <= 600

@@ -217,3 +217,7 @@ def test_only_a_person_at_a_capable_terminal_gets_it(terminal, shell, recorded):
     assert scripted.received == b"42\r\n"
     dumb = terminal("open", recorded, TERM="dumb").until("tensorstep>")
     assert b"\x1b" not in dumb.received
+
+
+def test_a_command_that_reads_takes_no_keys(tui):
+    tui.enter("eval input()").until("EOFError").enter("eval 6000 + 7").until("6007")
