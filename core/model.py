@@ -152,6 +152,11 @@ class Tensor(ABC):
         return self.site.tensor_name(self.slot)
 
     @property
+    def iterations(self) -> tuple[int, ...]:
+        """That of each compiled loop which it was made in, from the outermost, where known."""
+        return ()
+
+    @property
     def op(self) -> str:
         return self.site.op
 

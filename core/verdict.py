@@ -41,6 +41,7 @@ class Place:
     execution: int
     rank: int = 0
     library: Frame | None = None  # the innermost frame of all, where that is not the user's
+    iterations: tuple[int, ...] = ()  # of the compiled loops around it, from the outermost
 
     @classmethod
     def of(cls, tensor: Tensor, rank: int = 0) -> "Place":
@@ -48,7 +49,7 @@ class Place:
         file, line = (frame.file, frame.line) if frame else (None, None)
         library = site.stack[-1] if site.stack and not site.stack[-1].user else None
         when = (site.phase, tensor.step, tensor.execution, rank)
-        return cls(tensor.name, site.op, site.scope, file, line, *when, library)
+        return cls(tensor.name, site.op, site.scope, file, line, *when, library, tensor.iterations)
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,12 @@ from tensorstep.core.capture.record import LiveSite
 from tensorstep.core.model import Frame, Phase, Role
 from tensorstep.core.source import Sources, is_ours
 
+# The layers, losses and optimizers of Keras are worth a frame; the rest is plumbing.
+_PLUMBING = ("keras/", "tf_keras/", "absl/", "wrapt/", "contextlib.py")
+_MODELLING = tuple(
+    f"keras/src/{part}/" for part in ("layers", "losses", "metrics", "optimizers", "regularizers")
+)
+
 
 class Sites:
     """Backends cache sites by `stack_key`, and come here only for a stack that is new."""
@@ -85,3 +91,19 @@ def stack_key(frame: FrameType | None, stop: FrameType | None, seed: Hashable) -
         key.append(id(frame.f_code) + frame.f_lasti)
         frame = frame.f_back
     return tuple(key)
+
+
+def backward_name(forward: str, op: str) -> str:
+    """As blame and the verdict know an op within another's gradient."""
+    return f"{forward.rpartition('.')[2]}_backward.{op}"
+
+
+def without_plumbing(stack: tuple[Frame, ...], framework: tuple[str, ...]) -> tuple[Frame, ...]:
+    """A stack without the frames of Keras's plumbing, nor those in files that begin like these."""
+    return tuple(
+        frame
+        for frame in stack
+        if frame.user
+        or not frame.file.startswith(_PLUMBING + framework)
+        or (frame.file.startswith(_MODELLING) and frame.function != "__call__")
+    )

@@ -1,7 +1,9 @@
 """A backend, attached to one run."""
 
+import functools
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack
 from types import CodeType, FrameType
 from typing import Any
 
@@ -55,3 +57,10 @@ class Tracer(ABC):
     def prepare(self, code: CodeType, source: bytes) -> CodeType:
         """The code to run in place of the program's main module."""
         return code
+
+
+def patch(undo: ExitStack, owner: Any, name: str, wrap: Callable[[Any], Any]) -> None:
+    """Put `wrap(original)` in place of a framework's function, until `undo` is closed."""
+    original = getattr(owner, name)
+    setattr(owner, name, functools.wraps(original)(wrap(original)))
+    undo.callback(setattr, owner, name, original)

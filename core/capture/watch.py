@@ -123,6 +123,11 @@ class Watch:
         return bool(self.pause or self.pause_after)
 
     @property
+    def steers(self) -> bool:
+        """Whether it may stop at an op or replace a value, so that compiled code cannot serve."""
+        return bool(self.before or self.pauses or self.replaces)
+
+    @property
     def wants_every_output(self) -> bool:
         wanted = self.observer or self.after or self.summarise or self.keep or self.pauses
         return bool(wanted) and not self.suspicious

@@ -142,7 +142,7 @@ class Blob(_message.Message):
     def __init__(self, size: _Optional[int] = ..., checksums: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Place(_message.Message):
-    __slots__ = ("tensor", "op", "scope", "file", "line", "phase", "step", "execution", "rank", "library")
+    __slots__ = ("tensor", "op", "scope", "file", "line", "phase", "step", "execution", "rank", "library", "iterations")
     TENSOR_FIELD_NUMBER: _ClassVar[int]
     OP_FIELD_NUMBER: _ClassVar[int]
     SCOPE_FIELD_NUMBER: _ClassVar[int]
@@ -153,6 +153,7 @@ class Place(_message.Message):
     EXECUTION_FIELD_NUMBER: _ClassVar[int]
     RANK_FIELD_NUMBER: _ClassVar[int]
     LIBRARY_FIELD_NUMBER: _ClassVar[int]
+    ITERATIONS_FIELD_NUMBER: _ClassVar[int]
     tensor: str
     op: str
     scope: str
@@ -163,7 +164,8 @@ class Place(_message.Message):
     execution: int
     rank: int
     library: Frame
-    def __init__(self, tensor: _Optional[str] = ..., op: _Optional[str] = ..., scope: _Optional[str] = ..., file: _Optional[str] = ..., line: _Optional[int] = ..., phase: _Optional[str] = ..., step: _Optional[int] = ..., execution: _Optional[int] = ..., rank: _Optional[int] = ..., library: _Optional[_Union[Frame, _Mapping]] = ...) -> None: ...
+    iterations: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, tensor: _Optional[str] = ..., op: _Optional[str] = ..., scope: _Optional[str] = ..., file: _Optional[str] = ..., line: _Optional[int] = ..., phase: _Optional[str] = ..., step: _Optional[int] = ..., execution: _Optional[int] = ..., rank: _Optional[int] = ..., library: _Optional[_Union[Frame, _Mapping]] = ..., iterations: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Operand(_message.Message):
     __slots__ = ("place", "dtype", "shape", "element", "min", "max", "non_finite")

@@ -10,12 +10,13 @@ import tensorflow as tf
 
 from tensorstep.core.capture.record import LiveSite
 from tensorstep.core.capture.run import Run
+from tensorstep.core.capture.sites import backward_name
 from tensorstep.core.model import Frame, Phase, Role
 from tensorstep.core.source import is_ours
 from tensorstep.plugins.backends.tensorflow import op_types
 from tensorstep.plugins.backends.tensorflow.graphs import Function, Node
 from tensorstep.plugins.backends.tensorflow.origins import Stack
-from tensorstep.plugins.backends.tensorflow.places import backward_name, shown
+from tensorstep.plugins.backends.tensorflow.places import shown
 
 _LONGEST_ATTRIBUTE = 400
 

@@ -8,16 +8,11 @@ from typing import Any
 
 from tensorstep.core.capture.record import LiveSite
 from tensorstep.core.capture.run import Run
-from tensorstep.core.capture.sites import stack_key
+from tensorstep.core.capture.sites import backward_name, stack_key, without_plumbing
 from tensorstep.core.model import Frame, Phase, Role
 from tensorstep.plugins.backends.tensorflow.op_types import role_of
 
 _MARKS = "tensorstep_marks"
-# The layers, losses and optimizers of Keras are worth a frame; the rest is plumbing.
-_PLUMBING = ("tensorflow/", "keras/", "tf_keras/", "absl/", "wrapt/", "contextlib.py")
-_MODELLING = tuple(
-    f"keras/src/{part}/" for part in ("layers", "losses", "metrics", "optimizers", "regularizers")
-)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -80,17 +75,5 @@ def marks_of(graph: Any) -> dict[str, Context]:
     return getattr(graph, _MARKS, {})
 
 
-def backward_name(forward: str, op: str) -> str:
-    """As blame and the verdict know an op within another's gradient."""
-    return f"{forward.rpartition('.')[2]}_backward.{op}"
-
-
 def shown(stack: tuple[Frame, ...]) -> tuple[Frame, ...]:
-    """A stack without the framework's plumbing."""
-    return tuple(
-        frame
-        for frame in stack
-        if frame.user
-        or not frame.file.startswith(_PLUMBING)
-        or (frame.file.startswith(_MODELLING) and frame.function != "__call__")
-    )
+    return without_plumbing(stack, ("tensorflow/",))

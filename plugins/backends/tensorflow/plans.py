@@ -8,7 +8,6 @@ import tensorflow as tf
 
 from tensorstep.core.capture.record import LiveSite, Record
 from tensorstep.core.capture.run import Run
-from tensorstep.core.capture.watch import Watch
 from tensorstep.core.model import Phase
 from tensorstep.plugins.backends.tensorflow import op_types, private
 from tensorstep.plugins.backends.tensorflow.effects import effects_of
@@ -85,7 +84,7 @@ class Plan:
         """Whether someone may stop at one of its ops, or replace a value."""
         if self._watches != (active := [watch for watch in self._run.watches if watch.active]):
             self._watches = active
-            self._pauses = any(map(_steers, {w for site in self._sites for w in site.watches}))
+            self._pauses = any(w.steers for site in self._sites for w in site.watches)
             self._looks = any(site.after for site in self._sites)
         return self._pauses
 
@@ -125,10 +124,6 @@ class Plan:
             if output and output not in made:
                 made[output] = self._run.record(*output, inputs, form)
         return [made.get(output) for output in self._outputs]
-
-
-def _steers(watch: Watch) -> bool:
-    return bool(watch.before or watch.pauses or watch.replaces)
 
 
 def _is_followed(entry: Entry) -> bool:
