@@ -1,0 +1,255 @@
+"""Calls of compiled code: as the program made them, with a closer look only where one is needed."""
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+import jax.numpy as jnp
+
+from tensorstep.core.capture.record import Value
+from tensorstep.core.faults import explain
+from tensorstep.core.model import Role
+from tensorstep.core.statistics import statistics
+from tensorstep.plugins.backends.jax import copies
+from tensorstep.plugins.backends.jax.bodies import Body
+from tensorstep.plugins.backends.jax.interpreter import Interpreter
+from tensorstep.plugins.backends.jax.places import Places
+from tensorstep.plugins.backends.jax.reporter import Entry, Reporter, is_followed, tensor_of
+from tensorstep.plugins.backends.jax.training import Training
+from tensorstep.plugins.backends.jax.values import Form, JaxValue, PastValue, array_of, look_at
+
+_REPLAYS = 2  # of calls with the same non-finite results, before the next is taken to be like them
+_MOST_LESSONS = 256
+
+
+@dataclass(frozen=True)
+class _Way:
+    """How a followed result came about: from these inputs, or else as the one with `taint` did."""
+
+    sources: Sequence[int]
+    role: Role
+    taint: Any
+
+
+@dataclass
+class _Lesson:
+    """What replays have shown of calls with certain symptoms."""
+
+    ways: dict[int, _Way]  # by register
+    times: int = 1
+
+
+class Calls:
+    def __init__(self, reporter: Reporter, places: Places, training: Training) -> None:
+        self.interpreter = Interpreter(reporter, places, training, self._inner)
+        self._run = reporter.run
+        self._reporter = reporter
+        self._training = training
+
+    def must_run_op_by_op(self, body: Body) -> bool:
+        """Whether someone may stop at one of its ops, or a replay would repeat an effect."""
+        if not body.is_repeatable:
+            return True
+        if not any(watch.steers and watch.active for watch in self._run.watches):
+            return False
+        return any(watch.steers for node in body.all_nodes for watch in node.site.watches)
+
+    def op_by_op(
+        self, body: Body, entries: Sequence[Entry], execute: Callable[[], Sequence[Any]]
+    ) -> list[Any]:
+        """Unless a value is replaced, the results are still those of the compiled code."""
+        run, interpreter = self._run, self.interpreter
+        replacements = len(run.replaced), interpreter.replacements
+        results = interpreter.run(body, entries, None)
+        if body.has_effects:
+            run.gap("compiled code with side effects ran op by op, which may change its rounding")
+        if body.has_effects or replacements != (len(run.replaced), interpreter.replacements):
+            return self._hand_over(results, [jnp.asarray(tensor_of(x)) for x in results])
+        tensors = execute()
+        for number, (register, tensor) in enumerate(zip(body.results, tensors, strict=True)):
+            if register in body.makers and look_at(tensor)[1] != results[number].kinds:
+                node, slot = body.makers[register]
+                self._differed(node.site.name)
+                [results[number]] = self._reporter.report(node.site, (), [tensor], slot)
+        return self._hand_over(results, tensors)
+
+    def review(self, body: Body, entries: Sequence[Entry], tensors: Sequence[Any]) -> list[Any]:
+        """Report a call that has given these results, and return those for the program."""
+        try:
+            results = self._review(body, entries, tensors)
+        except Exception as error:
+            self._run.gap(f"a compiled call could not be replayed ({explain(error)[:200]})")
+            results = self._unexplained(body, entries, tensors)
+        # An observer may have replaced a result.
+        pairs = zip(body.results, results, tensors, strict=True)
+        return self._hand_over(
+            results, [tensor_of(x) if r in body.makers else t for r, x, t in pairs]
+        )
+
+    def _hand_over(self, results: Sequence[Entry], tensors: Sequence[Any]) -> list[Any]:
+        for result, tensor in zip(results, tensors, strict=True):
+            if isinstance(result, Value):
+                self._reporter.attach(tensor, result.record)
+        return list(tensors)
+
+    def _inner(self, body: Body, entries: Sequence[Entry], live: bool) -> Sequence[Entry]:
+        """One iteration of a loop, or a branch."""
+        if live and (body.has_effects or self.must_run_op_by_op(body)):
+            return self.interpreter.run(body, entries, None)
+        if self._is_looked_at(body):
+            return self._replay(body, entries, {})
+        return self._review(body, entries, copies.results_of(body, list(map(tensor_of, entries))))
+
+    def _review(
+        self, body: Body, entries: Sequence[Entry], tensors: Sequence[Any]
+    ) -> Sequence[Entry]:
+        real = dict(zip(body.results, tensors, strict=True))
+        real = {register: real[register] for register in body.makers}
+        if self._is_looked_at(body):
+            return self._replay(body, entries, real)
+        looks = {register: look_at(tensor) for register, tensor in real.items()}
+        inputs = [*entries, *self._followed_constants(body)]
+        followed = tuple((i, x.kinds) for i, x in enumerate(inputs) if is_followed(x))
+        spoilt = tuple((x, _counts(real[x])) for x, (_, kinds) in looks.items() if kinds)
+        decided = not spoilt and copies.decided_by_nan(body, list(map(tensor_of, entries)))
+        if not followed and not spoilt and not decided:
+            return self._pass_over(body, entries, inputs, real, looks, {})
+        lessons: dict[Hashable, _Lesson] = body.memo.setdefault(_Lesson, {})
+        lesson = lessons.get(symptoms := (followed, spoilt, decided))
+        needed = _REPLAYS if lesson and lesson.ways else 1
+        if lesson and lesson.times >= needed and not self._training.is_at_stake(entries):
+            return self._pass_over(body, entries, inputs, real, looks, lesson.ways)
+        troubles, first = self._training.troubles, self._run.count
+        results = self._replay(body, entries, real)
+        is_settled = troubles == self._training.troubles or self._run.outcome.verdict
+        if is_settled and len(lessons) < _MOST_LESSONS:
+            made = zip(body.results, results, strict=True)
+            ways = {r: _way(x, inputs, first) for r, x in made if r in real and is_followed(x)}
+            lessons[symptoms] = _Lesson(ways, lesson.times + 1 if lesson else 1)
+        return results
+
+    def _is_looked_at(self, body: Body) -> bool:
+        """Whether someone wants to see healthy ops too."""
+        run = self._run
+        if not run.recorder and not any(watch.looks or watch.hold for watch in run.watches):
+            return False
+        return any(node.site.after for node in body.all_nodes)
+
+    def _followed_constants(self, body: Body) -> list[Entry]:
+        if (found := body.memo.get(is_followed)) is None:
+            constants = (x for b in body.within() for x in self.interpreter.constants(b).values())
+            found = body.memo[is_followed] = list(filter(is_followed, constants))
+        return found  # type: ignore[no-any-return]
+
+    def _replay(self, body: Body, entries: Sequence[Entry], real: copies.Known) -> list[Entry]:
+        """What really happened has the last word: a copy may be compiled otherwise."""
+        known: copies.Known = {}
+        is_known = all(x in real for node in body.nodes for x in node.outputs)
+        is_mapped = any(node.name == "shard_map" for node in body.nodes)
+        fits = copies.size_of_values(body) <= self._run.settings.memory_budget
+        if is_mapped or (fits and not is_known):
+            known = copies.all_values(body, list(map(tensor_of, entries)))
+        is_single = len(body.all_nodes) == 1 and is_known  # so its output can still be replaced
+        with nullcontext() if is_single else self._in_the_past():
+            results = self.interpreter.run(body, entries, known | real)
+        for number, register in enumerate(body.results):
+            if register in real:
+                value = results[number]
+                results[number] = JaxValue(value.record, real[register], value.iterations)
+                if value.kinds and register in known and not look_at(known[register])[1]:
+                    self._differed(value.site.name)
+        return results
+
+    def _differed(self, name: str) -> None:
+        self._run.gap(f"a replay did not agree with the compiled run at {name}, or before it")
+
+    @contextmanager
+    def _in_the_past(self) -> Iterator[None]:
+        kind, self._reporter.kind = self._reporter.kind, PastValue
+        try:
+            yield
+        finally:
+            self._reporter.kind = kind
+
+    def _pass_over(
+        self,
+        body: Body,
+        entries: Sequence[Entry],
+        inputs: Sequence[Entry],
+        real: dict[int, Any],
+        looks: dict[int, tuple[Form, int]],
+        ways: dict[int, _Way],
+    ) -> list[Entry]:
+        """Count the ops of a call, and record only its results."""
+        run, reporter = self._run, self._reporter
+        self._count(body)
+        sources = [entry.record for entry in entries if isinstance(entry, Value)]
+        made: dict[int, Entry] = {}
+        for register, (node, slot) in body.makers.items():
+            way = ways.get(register)
+            if way and way.sources:
+                site, operands = (
+                    reporter.in_role(node.site, way.role),
+                    [inputs[i] for i in way.sources],
+                )
+                [made[register]] = reporter.report(site, operands, [real[register]], slot)
+                continue
+            form, kinds = looks[register]
+            record = run.record(node.site, slot, sources, form)
+            if way:
+                record.kinds, record.taint = kinds, way.taint
+            made[register] = JaxValue(record, real[register], reporter.iterations)
+        self._training.passed_over(body, entries)
+        return self._results(body, entries, made)
+
+    def _count(self, body: Body) -> None:
+        if (counts := body.memo.get(int)) is None:
+            recorded = {node for node, slot in body.makers.values() if not slot}
+            pairs = [
+                (n.site.executions, times) for n, times in body.executions if n not in recorded
+            ]
+            counts = body.memo[int] = pairs, sum(times for _, times in pairs)
+        for executions, times in counts[0]:
+            executions[0] += times
+        self._run.outcome.ops += counts[1]
+
+    def _unexplained(
+        self, body: Body, entries: Sequence[Entry], tensors: Sequence[Any]
+    ) -> list[Entry]:
+        real, made = dict(zip(body.results, tensors, strict=True)), {}
+        for register, (node, slot) in body.makers.items():
+            site = self._reporter.in_role(node.site, Role.MIX)
+            [made[register]] = self._reporter.report(site, entries, [real[register]], slot)
+        return self._results(body, entries, made)
+
+    def _results(self, body: Body, entries: Sequence[Entry], made: dict[int, Entry]) -> list[Entry]:
+        if len(made) < len(body.results):
+            given = dict(zip(body.arguments, entries, strict=True))
+            made = self.interpreter.constants(body) | given | made
+        return [made[register] for register in body.results]
+
+
+def _counts(tensor: Any) -> Hashable:
+    array = array_of(tensor)
+    return None if array is None else statistics(array)[:3]
+
+
+def _way(result: JaxValue, inputs: Sequence[Entry], first: int) -> _Way:
+    """Go back through the followed records from `first` on."""
+    positions = {entry.record.id: i for i, entry in enumerate(inputs) if is_followed(entry)}
+    pending, seen, sources, role, kinds = [result.record], set(), [], Role.MOVE, 0
+    while pending:
+        record = pending.pop()
+        if record.id in seen or record.taint is None:
+            continue
+        seen.add(record.id)
+        if record.id in positions:
+            sources.append(positions[record.id])
+            kinds |= record.kinds
+        elif record.id >= first:
+            role = Role.MIX if record.site.role is Role.MIX else role
+            pending += record.inputs
+    if not result.kinds:
+        role = Role.DECIDE
+    return _Way(() if result.kinds & ~kinds else sources, role, result.record.taint)

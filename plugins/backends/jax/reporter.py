@@ -1,0 +1,102 @@
+"""Reports an op that has run, and knows the record of each of the program's arrays."""
+
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any, TypeAlias
+
+import jax
+import numpy as np
+
+from tensorstep.core.capture.record import LiveSite, Op, Record, Value
+from tensorstep.core.capture.run import Run
+from tensorstep.core.model import Array, Role
+from tensorstep.plugins.backends.jax import private
+from tensorstep.plugins.backends.jax.values import JaxValue, array_of, look_at
+
+Entry: TypeAlias = Any  # a JaxValue, or a plain number
+Route = Callable[[Sequence[Array]], Array | None]
+
+
+class Reporter:
+    def __init__(self, run: Run) -> None:
+        self.run = run
+        self.iterations: tuple[int, ...] = ()  # of the loops that are being run op by op
+        self.kind = JaxValue
+        self._records: dict[int, tuple[weakref.ref[Any], Record]] = {}
+
+    def known(self, tensor: Any) -> JaxValue | None:
+        found = self._records.get(id(tensor))
+        return JaxValue(found[1], tensor) if found else None
+
+    def attach(self, tensor: Any, record: Record) -> None:
+        if type(tensor) is private.ARRAY or isinstance(tensor, jax.Array):
+            key = id(tensor)
+            self._records[key] = weakref.ref(tensor, partial(self._records.pop, key)), record
+
+    def alive(self) -> Iterator[JaxValue]:
+        for reference, record in list(self._records.values()):
+            if (tensor := reference()) is not None:
+                yield JaxValue(record, tensor)
+
+    def clear(self) -> None:
+        self._records.clear()
+
+    def entry(self, tensor: Any, site: Callable[[], LiveSite]) -> Entry:
+        """An array that was made out of sight enters the run here, unless it is a plain number."""
+        if value := self.known(tensor):
+            return value
+        if (isinstance(tensor, np.ndarray) and tensor.ndim) or isinstance(tensor, jax.Array):
+            [value] = self.report(site(), (), [tensor])
+            self.attach(tensor, value.record)
+            return value
+        return tensor
+
+    def report(
+        self,
+        site: LiveSite,
+        entries: Sequence[Entry],
+        tensors: Sequence[Any],
+        first_slot: int = 0,
+        route: Route | None = None,
+    ) -> list[JaxValue]:
+        """Record and check an op's outputs, and tell who wants to know."""
+        run, keeper = self.run, self.run.window.values
+        inputs = [entry.record for entry in entries if isinstance(entry, Value)]
+        values, wanted = [], site.watched
+        for source in inputs:
+            wanted = wanted or source.taint is not None
+        for slot, tensor in enumerate(tensors, first_slot):
+            form, kinds = look_at(tensor)
+            record = run.record(site, slot, inputs, form)
+            record.kinds = kinds
+            if site.after and (array := array_of(tensor)) is not None:
+                if site.filed:
+                    run.store(record, array)
+                if keeper.on:
+                    keeper.hold(record, tensor, array.nbytes, self.kind)
+            wanted = wanted or bool(kinds)
+            values.append(self.kind(record, tensor, self.iterations))
+        if wanted:
+            run.after(Op(site, operands_of(entries), values, route=route), stored=True)
+        return values
+
+    def in_role(self, site: LiveSite, role: Role) -> LiveSite:
+        return site if site.role is role else self.run.sites.in_role(site, role)
+
+
+def tensor_of(entry: Entry) -> Any:
+    return entry.tensor if isinstance(entry, JaxValue) else entry
+
+
+def is_followed(entry: Entry) -> bool:
+    return isinstance(entry, Value) and entry.record.taint is not None
+
+
+def operands_of(entries: Sequence[Entry]) -> list[Value | float]:
+    return [entry if isinstance(entry, Value) else _number(entry) for entry in entries]
+
+
+def _number(tensor: Any) -> float:
+    array = array_of(tensor)
+    return 0.0 if array is None or array.size != 1 else float(np.real(array).reshape(()))

@@ -1,0 +1,83 @@
+"""Attaches to JAX, and detaches."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+
+from tensorstep.core.capture.record import Record, Value
+from tensorstep.core.capture.run import Run
+from tensorstep.core.capture.tracer import Tracer, patch
+from tensorstep.core.errors import TensorstepError
+from tensorstep.core.model import NON_FINITE, Array
+from tensorstep.core.statistics import elements_of
+from tensorstep.plugins.backends.jax import private
+from tensorstep.plugins.backends.jax.eager import Eager
+from tensorstep.plugins.backends.jax.reporter import Reporter, is_followed
+from tensorstep.plugins.backends.jax.training import Training
+
+
+class JaxTracer(Tracer):
+    def __init__(self, run: Run) -> None:
+        if private.is_tracing():
+            raise TensorstepError("watching must begin outside jit, grad and other transformations")
+        self._run = run
+        self._reporter = reporter = Reporter(run)
+        self._training = Training(reporter)
+        self._eager = Eager(reporter, self._training)
+        self._crashed = False
+        with ExitStack() as undo:
+            elements = getattr(private.ARRAY, private.ELEMENTS)
+            setattr(private.ARRAY, private.ELEMENTS, property(self._reading(elements.__get__)))
+            undo.callback(setattr, private.ARRAY, private.ELEMENTS, elements)
+            patch(undo, private.ARRAY, "item", self._reading)
+            patch(undo, jax.stages.Compiled, "__call__", self._compiled_ahead)
+            undo.enter_context(private.custom_gradients_at_their_own_lines())
+            undo.callback(private.Ambient(self._eager).remove)
+            self._undo = undo.pop_all()
+
+    def detach(self) -> None:
+        self._undo.close()
+        if self._run.finished and not self._crashed:
+            self._training.finish()
+        self._reporter.clear()
+
+    def crashed(self, error: BaseException) -> None:
+        self._crashed = True
+
+    def value_of(self, candidate: object) -> Value | None:
+        return self._reporter.known(candidate)
+
+    def live(self, record: Record) -> Value | None:
+        return next((value for value in self._reporter.alive() if value.record is record), None)
+
+    def recognise(self, array: Array) -> Value | None:
+        """A followed array of which this may be a copy."""
+        followed = filter(is_followed, self._reporter.alive())
+        for value in sorted(followed, key=lambda value: -value.record.id):
+            source = value.array() if value.kinds else None
+            if source is not None and source.size == array.size:
+                if np.array_equal(*(elements_of(a, NON_FINITE).ravel() for a in (source, array))):
+                    return value
+        return None
+
+    def _reading(self, original: Callable[..., Any]) -> Callable[..., Any]:
+        def read(tensor: Any, *arguments: Any) -> Any:
+            if is_followed(value := self._reporter.known(tensor)):
+                self._eager.safely("array", partial(self._run.tell, "escaped", value))
+            return original(tensor, *arguments)
+
+        return read
+
+    def _compiled_ahead(self, original: Callable[..., Any]) -> Callable[..., Any]:
+        def call(compiled: Any, /, *args: Any, **kwargs: Any) -> Any:
+            outputs = original(compiled, *args, **kwargs)
+            leaves = jax.tree.leaves((args, kwargs)), jax.tree.leaves(outputs)
+            with private.evaluating():
+                self._eager.opaque("compiled", "ahead-of-time compiled calls", *leaves)
+            return outputs
+
+        return call

@@ -1,0 +1,184 @@
+"""Finds steps, losses and updates in the data flow, since JAX has no call that stands for them.
+
+A parameter is what a differentiated function reads. It is spoilt for certain only when the next
+gradient is taken at it: until then the program may still drop the update.
+"""
+
+import re
+import sys
+from collections.abc import Hashable, Iterable, Sequence
+from contextlib import suppress
+from types import FrameType
+from typing import Any
+
+import jax
+
+from tensorstep.core.capture.record import Record, Value
+from tensorstep.core.capture.run import Clock, Run
+from tensorstep.core.model import Phase, Role, Site
+from tensorstep.plugins.backends.jax.bodies import Body, Node
+from tensorstep.plugins.backends.jax.reporter import Entry, Reporter
+from tensorstep.plugins.backends.jax.values import JaxValue
+
+# Stands for a loss that is finite, which a compiled step does not have to give back.
+_FINITE = Value(Record(-1, Site("loss", "loss"), 0, 0, 0, (), ("float32", (), "")))
+
+
+class Training:
+    """The sets hold ids of records, and only of those that are non-finite or tell of that."""
+
+    def __init__(self, reporter: Reporter) -> None:
+        self.troubles = 0  # how many non-finite gradients and losses there have been
+        self._run = reporter.run
+        self._reporter = reporter
+        self._gradients: set[int] = set()
+        self._updated: dict[int, set[int]] = {}  # what a gradient has spoilt, and what it was
+        self._names: dict[int, str] = {}  # of those that are arguments of a function
+        self._answers: set[int] = set()  # to whether something is finite
+        self._unread: dict[int, JaxValue] = {}  # a non-finite loss is among these
+        self._in_forward_pass = False
+        self._bad_loss = self._doubted = False
+        self._called: set[Hashable] = set()
+        self._tick_is_due = False
+
+    # Steps
+
+    def function_called(self, key: Hashable) -> None:
+        """A step ends where a function recurs."""
+        if self._run.clock <= Clock.MODEL_CALL and self._recurs(key):
+            self._run.tick(Clock.MODEL_CALL)
+
+    def gradient_begins(self, key: Hashable, entries: Iterable[Entry]) -> None:
+        """So it does where a gradient recurs, unless the last one is yet to be found harmful."""
+        if self._recurs(key):
+            self._run.use_clock(Clock.OPTIMIZER)
+            self._tick_is_due = True
+            if not self._updated or not any(map(self._is_updated, entries)):
+                self.call_ended()
+
+    def call_ended(self) -> None:
+        if self._tick_is_due:
+            self._tick_is_due = False
+            self._run.tick(Clock.OPTIMIZER)
+
+    def finish(self) -> None:
+        """The last update was skipped if the program still has what it would have replaced."""
+        if self._run.clock is Clock.OPTIMIZER and not self._run.outcome.verdict:
+            alive = {value.record.id for value in self._reporter.alive()}
+            dropped = [self._updated[number] & alive for number in alive & self._updated.keys()]
+            if all(dropped) and (self._doubted or (dropped and self._bad_loss)):
+                self._conclude()
+            self._run.tick(Clock.OPTIMIZER)
+
+    def _recurs(self, key: Hashable) -> bool:
+        recurs = key in self._called
+        if recurs:
+            self._called.clear()
+        self._called.add(key)
+        return recurs
+
+    # Ops
+
+    def name(self, entries: Sequence[Entry], names: Sequence[str]) -> None:
+        for entry, name in zip(entries, names if self._updated else (), strict=False):
+            if self._is_updated(entry):
+                self._names[entry.record.id] = name
+
+    def before(self, node: Node, entries: Sequence[Entry]) -> None:
+        if node.context.transposed:
+            if self._in_forward_pass:
+                self._backward_begins()
+        elif node.context.differentiated and self._updated:
+            for entry in filter(self._is_updated, entries):
+                self._convict(entry)
+
+    def after(self, node: Node, entries: Sequence[Entry], values: Sequence[JaxValue]) -> None:
+        context = node.context
+        sources = [entry.record for entry in entries if isinstance(entry, Value)]
+        if context.differentiated and not context.transposed and not node.is_derivative and values:
+            self._in_forward_pass = True
+            for source in sources if self._unread else ():
+                self._unread.pop(source.id, None)
+            small = (x for x in values if x.kinds and len(x.shape) <= context.batch_axes)
+            self._unread.update((x.record.id, x) for x in small)
+        for value in values:
+            number = value.record.id
+            if value.kinds and context.transposed:
+                self._gradients.add(number)
+                self.troubles += 1
+            elif value.kinds and not context.differentiated:
+                if any(x.id in self._gradients or x.id in self._updated for x in sources):
+                    olds = (
+                        self._updated.get(x.id, {x.id}) for x in sources if _may_precede(x, value)
+                    )
+                    self._updated[number] = set().union(*olds)
+            elif self._gradients or self._bad_loss:
+                asks = node.role is Role.CHECK and any(source.kinds for source in sources)
+                if value.dtype == "bool" and (asks or any(x.id in self._answers for x in sources)):
+                    self._answers.add(number)
+                    self._doubted |= not value.shape
+
+    def handed_on(self, whole: Entry, part: JaxValue) -> None:
+        if part.kinds and self._is_updated(whole):
+            self._updated[part.record.id] = self._updated[whole.record.id]
+
+    def is_at_stake(self, entries: Sequence[Entry]) -> bool:
+        """Whether a call reads a non-finite gradient, or what one has spoilt."""
+        numbers = (entry.record.id for entry in entries if isinstance(entry, Value))
+        at_stake = any(number in self._gradients or number in self._updated for number in numbers)
+        return at_stake and not self._run.outcome.verdict
+
+    def passed_over(self, body: Body, entries: Sequence[Entry]) -> None:
+        """Compiled code has run, and nothing new was wrong with it."""
+        for entry in entries if self._unread and body.differentiates else ():
+            self._unread.pop(entry.record.id if isinstance(entry, Value) else -1, None)
+        self._in_forward_pass |= body.differentiates
+        if body.trains and self._in_forward_pass:
+            self._backward_begins()
+
+    def _conclude(self) -> None:
+        """The last gradient has done no harm."""
+        if self._doubted or self._bad_loss:
+            self._run.tell("skipped")
+        else:
+            self._run.tell("updated", (), ())
+        self._gradients, self._updated, self._names, self._answers = set(), {}, {}, set()
+        self._bad_loss = self._doubted = False
+
+    def _backward_begins(self) -> None:
+        self._conclude()
+        loss = next(reversed(self._unread.values()), None)
+        self._bad_loss, self._in_forward_pass, self._unread = loss is not None, False, {}
+        self.troubles += self._bad_loss
+        self._run.tell("loss", loss or _FINITE)
+
+    def _is_updated(self, entry: Entry) -> bool:
+        return isinstance(entry, Value) and entry.record.id in self._updated and bool(entry.kinds)
+
+    def _convict(self, value: JaxValue) -> None:
+        run, site = self._run, value.site
+        del self._updated[value.record.id]
+        if Run.current is run and not run.outcome.verdict:
+            path = self._names.get(value.record.id) or self._variable_holding(value.tensor)
+            name = re.sub(r"\[['\"]?(\w+)['\"]?\]", r".\1", path or f"{site.name}.updated")
+            named = run.sites.variable(name, "parameter", "", Phase.OPTIMIZER, site.stack)
+            run.tell(
+                "updated", self._reporter.report(named, [value], [value.tensor]), [value.record]
+            )
+
+    def _variable_holding(self, tensor: Any) -> str | None:
+        frame: FrameType | None = sys._getframe()
+        while frame:
+            is_users = self._run.sources.is_users(frame.f_code.co_filename)
+            for name, item in list(frame.f_locals.items()) if is_users else ():
+                if item is tensor or (type(item) in (dict, list, tuple) and name[0] != "_"):
+                    with suppress(ValueError, TypeError):  # a dict whose keys cannot be sorted
+                        for path, leaf in jax.tree.leaves_with_path(item):
+                            if leaf is tensor:
+                                return f"{name}{jax.tree_util.keystr(path)}"
+            frame = frame.f_back
+        return None
+
+
+def _may_precede(source: Record, value: Value) -> bool:
+    return source.form[:2] == value.record.form[:2]

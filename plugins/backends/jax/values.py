@@ -1,0 +1,111 @@
+"""JAX's arrays as the core's values."""
+
+from functools import cache
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from tensorstep.core.capture.record import Record, Value
+from tensorstep.core.dtypes import is_inexact, name_of
+from tensorstep.core.errors import TensorstepError
+from tensorstep.core.model import NAN, NEG_INF, POS_INF, Array
+from tensorstep.core.statistics import kinds_in
+from tensorstep.plugins.backends.jax import private
+
+Form = tuple[str, tuple[int, ...], str]
+
+
+class JaxValue(Value):
+    """An array never changes, so one that was replaced has its successor in `record.layout`."""
+
+    __slots__ = ("_tensor", "_within")
+
+    def __init__(self, record: Record, tensor: Any, iterations: tuple[int, ...] = ()) -> None:
+        self.record = record
+        self._tensor = tensor
+        self._within = iterations
+
+    @property
+    def tensor(self) -> Any:
+        return self._tensor if self.record.layout is None else self.record.layout
+
+    @property
+    def iterations(self) -> tuple[int, ...]:
+        return self._within
+
+    def array(self) -> Array | None:
+        return array_of(self.tensor)
+
+    def replace(self, array: Array) -> None:
+        old = self.tensor
+        if not isinstance(getattr(old, "dtype", None), np.dtype) or array_of(old) is None:
+            raise TensorstepError(f"{self.name} cannot be replaced: it holds no plain numbers")
+        with private.evaluating():
+            placed = old.sharding if getattr(old, "committed", False) else None
+            self.record.layout = jax.device_put(np.array(array, old.dtype), placed)
+
+
+class PastValue(JaxValue):
+    """A value inside a compiled call that is over."""
+
+    __slots__ = ()
+
+    def replace(self, array: Array) -> None:
+        raise TensorstepError(f"{self.name} cannot be replaced: its compiled call has already run")
+
+
+def array_of(tensor: Any) -> Array | None:
+    """The elements, without a copy where they are in the CPU's memory."""
+    if type(tensor) is private.ARRAY:
+        readable = not tensor.is_deleted() and tensor.is_fully_addressable
+        return np.asarray(tensor) if readable else None
+    if isinstance(tensor, jax.Array):  # of random keys
+        return array_of(private.key_data(tensor))
+    is_plain = isinstance(tensor, np.ndarray | np.generic | int | float | complex)
+    array = np.asarray(tensor) if is_plain else None
+    return array if array is not None and array.itemsize else None
+
+
+def is_on_host(tensor: Any) -> bool:
+    return type(tensor) is not private.ARRAY or _device_name(tensor.sharding) == "cpu"
+
+
+def look_at(tensor: Any) -> tuple[Form, int]:
+    """Its form, and the kinds of non-finite value in it. A device's arrays stay where they are."""
+    if type(tensor) is private.ARRAY:
+        dtype, device = tensor.dtype, _device_name(tensor.sharding)
+        form = name_of(dtype), tensor.shape, device
+        if not is_inexact(dtype):
+            return form, 0
+        return form, kinds_in(np.asarray(tensor)) if device == "cpu" else int(_kinds(tensor))
+    if (array := array_of(tensor)) is None:
+        return (type(tensor).__name__.lower(), (), "cpu"), 0
+    return (name_of(array.dtype), array.shape, "cpu"), kinds_in(array)
+
+
+def copy_of(tensor: Any) -> Any:
+    """What a replay can use once the tensor has been donated."""
+    if not isinstance(tensor, jax.Array):
+        return tensor
+    return (
+        np.array(tensor) if type(tensor) is private.ARRAY and is_on_host(tensor) else tensor.copy()
+    )
+
+
+@cache
+def _device_name(sharding: Any) -> str:
+    ids = sorted(device.id for device in sharding.device_set)
+    platform = next(iter(sharding.device_set)).platform
+    return "cpu" if platform == "cpu" and ids == [0] else f"{platform}:{','.join(map(str, ids))}"
+
+
+@jax.jit  # type: ignore[untyped-decorator]
+def _kinds(tensor: Any) -> Any:
+    parts = jnp.stack([tensor.real, tensor.imag]) if jnp.iscomplexobj(tensor) else tensor
+    return (
+        NAN * jnp.isnan(parts).any()
+        + POS_INF * jnp.isposinf(parts).any()
+        + NEG_INF * jnp.isneginf(parts).any()
+    )

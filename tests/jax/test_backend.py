@@ -1,0 +1,184 @@
+"""Compiled code under ts.watch, ts.record and ts.debug."""
+
+import threading
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from flax import nnx
+from jax import lax
+from jax.experimental import io_callback
+
+import tensorstep as ts
+from tensorstep.plugins.backends.jax import copies
+
+X = np.linspace(0.5, 2.0, 6, dtype=np.float32)
+
+
+@jax.jit
+def recur(xs):
+    def advance(state, x):
+        state = lax.cond(x > 1, lambda: jnp.sqrt(state * x - 0.25), lambda: state * x + 0.3)
+        return state, jnp.tanh(state)
+
+    state, outputs = lax.scan(advance, jnp.float32(1.0), xs)
+    return lax.while_loop(lambda total: total < 50, lambda total: total * 2, state + outputs.sum())
+
+
+def verdict_of(program):
+    with pytest.raises(ts.HarmError) as caught, ts.watch():
+        program()
+    return caught.value.verdict
+
+
+def test_a_verdict_names_the_primitive_the_iteration_and_the_branch(tmp_path):
+    xs = jnp.array([0.5, 0.9, -1.0, 2.0, 3.0])
+    verdict = verdict_of(lambda: print(recur(xs)))
+    culprit = verdict.culprit
+    assert (culprit.op, culprit.scope, culprit.iterations) == ("sqrt", "scan/cond/branch_1", (3,))
+    with ts.record(tmp_path / "run.tstep"):
+        print(recur(xs))
+    assert ts.open(tmp_path / "run.tstep").outcome.verdict.culprit.iterations == (3,)
+
+
+def test_a_healthy_call_is_never_replayed_and_a_mask_only_once(monkeypatch):
+    replays, all_values = [], copies.all_values
+    monkeypatch.setattr(copies, "all_values", lambda *a: replays.append(a) or all_values(*a))
+    attend = jax.jit(lambda x, mask: jax.nn.softmax(x + mask))
+    x, mask = jnp.asarray(X), jnp.where(X > 1, 0.0, -jnp.inf)
+    with ts.watch():
+        recur(x)
+        assert not replays
+        for _ in range(5):
+            attend(x, mask)
+    assert len(replays) == 1
+
+
+def test_a_recording_holds_each_iteration_and_changes_no_result(tmp_path):
+    plain = recur(X)
+    with ts.record(tmp_path / "run.tstep", values=True):
+        watched = recur(X)
+    trace = ts.open(tmp_path / "run.tstep")
+    outputs = [t for t in trace.tensors if t.name == "scan/tanh:0"]
+    assert [t.execution for t in outputs] == list(range(6))
+    assert outputs[0].value() == pytest.approx(np.tanh(0.8))
+    assert np.asarray(watched).tobytes() == np.asarray(plain).tobytes()
+    assert not trace.outcome.gaps
+
+
+def test_stepping_through_loops_gives_the_plain_result():
+    run = ts.debug(recur, X, breakpoints=["scan/tanh"])
+    pauses = 0
+    while run.state == ts.PAUSED:
+        pauses += 1
+        run.cont()
+    assert pauses == 6
+    assert np.asarray(run.result).tobytes() == np.asarray(recur(X)).tobytes()
+
+
+def test_an_injected_value_goes_on_through_compiled_code():
+    @jax.jit
+    def program(xs):
+        return lax.scan(lambda total, x: (total + jnp.exp(x), total), 0.0, xs)
+
+    run = ts.debug(program, jnp.zeros(3), breakpoints=["scan/add"])
+    assert run.value("scan/exp:0") == 1
+    run.inject("scan/exp:0", np.float32(10))
+    while run.state == ts.PAUSED:
+        run.cont()
+    total, before = run.result
+    assert isinstance(total, jax.Array) and total == 12
+    np.testing.assert_array_equal(before, [0, 10, 11])
+
+
+def test_an_injected_value_reaches_the_next_eager_op():
+    run = ts.debug(lambda x: jnp.sum(jnp.exp(x)), jnp.zeros(3), breakpoints=["reduce_sum"])
+    run.inject("exp:0", np.full(3, 2, np.float32))
+    run.cont()
+    assert run.result == 6
+
+
+@pytest.mark.parametrize("effect", ["debug", "io", "ref"])
+def test_a_side_effect_happens_once_though_the_call_is_looked_into(effect):
+    calls, counter = [], jax.new_ref(jnp.zeros(()))
+
+    def advance(total, x):
+        if effect == "debug":
+            jax.debug.callback(calls.append, x)
+        elif effect == "io":
+            x += io_callback(lambda x: calls.append(x) or x, jax.typeof(x), x)
+        else:
+            counter[...] += 1
+        return total + jnp.log(x), None
+
+    program = jax.jit(lambda xs: lax.scan(advance, 0.0, xs)[0])
+    xs = jnp.array([1.0, -1.0, 2.0])
+    culprit = verdict_of(lambda: program(xs)).culprit
+    jax.effects_barrier()
+    assert (culprit.op, culprit.iterations) == ("log", (1,))
+    assert len(calls) + counter[...] == 3
+
+
+def test_a_donated_array_is_gone_and_still_explains_the_result():
+    program, x = jax.jit(lambda x: jnp.log(x - 1) * 2, donate_argnums=0), jnp.array(X) + 0
+    birth = verdict_of(lambda: program(x)).birth
+    assert x.is_deleted()
+    assert (birth.place.op, birth.operands[0].element) == ("log", "-0.5")
+
+
+def test_the_compiled_result_is_the_truth():
+    program, x = jax.jit(lambda x: jnp.log(jnp.exp(x))), jnp.float32(100)
+    assert program(x) == 100 and jnp.isinf(jnp.log(jnp.exp(x)))
+    with ts.watch():
+        assert program(x) == 100
+    run = ts.debug(program, x, breakpoints=["log"])
+    run.cont()
+    assert run.result == 100
+
+
+def test_the_nan_that_jax_fills_in_is_not_blamed_for_one_that_it_was_given():
+    x = jnp.array([1.0, -1.0, 2.0])
+    assert verdict_of(lambda: jnp.median(jnp.log(x))).culprit.op == "log"
+    assert verdict_of(lambda: jnp.var(x[:1], ddof=1)).culprit.line is not None
+
+
+def gaps_of(program, tmp_path):
+    with ts.record(tmp_path / "run.tstep"):
+        program()
+    return ts.open(tmp_path / "run.tstep").outcome.gaps
+
+
+def test_a_call_compiled_ahead_of_time_is_said_to_be_unseen(tmp_path):
+    compiled = recur.lower(X).compile()
+    assert gaps_of(lambda: compiled(X), tmp_path) == [
+        "ops inside ahead-of-time compiled calls were not seen"
+    ]
+
+
+def test_another_thread_is_said_to_be_unseen(tmp_path):
+    thread = threading.Thread(target=jax.jit(lambda: jnp.ones(2)))
+    gaps = gaps_of(lambda: (thread.start(), thread.join()), tmp_path)
+    assert gaps == ["ops on other threads were not seen"]
+
+
+def test_an_unsupported_release_gets_one_line(tmp_path, monkeypatch):
+    monkeypatch.setattr(jax, "__version__", "0.4.30")
+    assert gaps_of(lambda: recur(X), tmp_path) == [
+        "the jax backend failed and is switched off: it needs JAX 0.10, and this is 0.4.30"
+    ]
+
+
+def test_a_fault_in_a_replay_does_not_end_the_program(tmp_path, monkeypatch):
+    monkeypatch.setattr(copies, "all_values", lambda *arguments: 1 / 0)
+    results = []
+    [gap] = gaps_of(lambda: results.append(recur(X)), tmp_path)
+    assert "could not be replayed (ZeroDivisionError" in gap
+    assert results == [recur(X)]
+
+
+def test_what_asks_for_the_outermost_trace_does_not_notice():
+    layer = nnx.Linear(2, 2, rngs=nnx.Rngs(0))
+    with ts.watch(), jax.set_mesh(jax.make_mesh((1,), ("data",))):
+        layer.bias[...] = jnp.ones(2)
+    assert layer.bias[...].sum() == 2

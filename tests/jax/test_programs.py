@@ -1,0 +1,39 @@
+"""Whole programs through the command line.
+
+A failing program marks its line with `# culprit: PHASE, HARM`; the marks are model-labelled. One
+named healthy_* holds non-finite values too, and must run as it does without us.
+"""
+
+import re
+from pathlib import Path
+
+import pytest
+
+PROGRAMS = sorted((Path(__file__).parent / "programs").glob("*.py"))
+HEALTHY = [path for path in PROGRAMS if path.name.startswith("healthy_")]
+FAILING = [(path, "jax") for path in PROGRAMS if path not in HEALTHY]
+FAILING += [(path, "torch") for path, _ in FAILING if path.name.startswith("keras_")]
+
+
+def name(item):
+    return getattr(item, "stem", item)
+
+
+@pytest.mark.parametrize(("path", "keras_backend"), FAILING, ids=name)
+def test_a_failing_program_gets_its_line(shell, monkeypatch, path, keras_backend):
+    monkeypatch.setenv("KERAS_BACKEND", keras_backend)
+    source = path.read_text()
+    mark = re.search(r"# culprit: (\w+), (\w+)", source)
+    expected = source.count("\n", 0, mark.start()) + 1, mark[1], mark[2]
+    ran = shell.run(path)
+    culprit = ran.outcome["culprit"] or {}
+    assert (culprit.get("line"), culprit.get("phase"), ran.outcome["harm"]) == expected, ran.err
+    assert (ran.status, ran.outcome["gaps"]) == (3, [])
+
+
+@pytest.mark.parametrize("path", HEALTHY, ids=name)
+def test_a_healthy_program_raises_no_alarm_and_does_not_notice(shell, path):
+    ran, plain = shell.run(path), shell.python(path)
+    assert (ran.status, ran.outcome["culprit"], ran.outcome["gaps"]) == (0, None, []), ran.err
+    assert ran.outcome["absorbed"] > 0
+    assert (ran.out, ran.err.splitlines()[:-1]) == (plain.out, plain.err.splitlines())
