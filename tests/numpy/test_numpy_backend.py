@@ -73,7 +73,7 @@ def test_what_cannot_be_instrumented_is_named_as_unseen():
         assert sys.gettrace() is other_tracer
     finally:
         sys.settrace(None)
-    [gap] = run.outcome.gaps
+    gap = run.outcome.gaps[0]
     assert "test_what_cannot_be_instrumented" in gap and "not seen" in gap
 
 

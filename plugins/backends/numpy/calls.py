@@ -1,7 +1,7 @@
 """What kind of op a function is."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from types import FunctionType, MethodType
 from typing import Any
@@ -45,6 +45,15 @@ _WRITES_FIRST = _names(
     "setitem fill fill_diagonal put putmask place copyto shuffle add.at subtract.at"
 )
 _SAVES = _names("save savez savez_compressed savetxt tofile dump savemat save_file")
+_CREATES = _names(
+    "array asarray zeros ones full empty zeros_like ones_like full_like empty_like eye identity "
+    "arange linspace logspace geomspace meshgrid loadtxt genfromtxt fromiter fromfile"
+)
+_SIZE_POSITIONS = {  # of the argument with which a random function gives an array
+    **dict.fromkeys(_names("rand randn random random_sample standard_normal permutation"), 0),
+    **dict.fromkeys(_names("choice exponential poisson"), 1),
+    **dict.fromkeys(_names("normal uniform integers randint binomial lognormal gamma beta"), 2),
+}
 # These read the bytecode of a function that they are given.
 _COMPILERS = _names("numba keras tf_keras taichi warp cupy marshal")
 _IN_PLACE = {
@@ -66,6 +75,16 @@ class Kind:
         if self.role is Role.MOVE:
             return isinstance(number, float | np.floating)
         return self.role in (Role.MAP, Role.DECIDE) and self.name not in ("clip", "round", "around")
+
+    def creates(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> bool:
+        """Whether a call that reads no array is sure to make one. Of others, the result tells."""
+        if self.package != "numpy":
+            return False
+        if self.role is Role.MAP:
+            return all(type(arg) in (int, float) for arg in args)
+        if (position := _SIZE_POSITIONS.get(self.name)) is not None:
+            return len(args) > position or keywords.get("size") is not None
+        return self.name in _CREATES
 
     @property
     def routable(self) -> bool:

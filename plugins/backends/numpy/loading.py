@@ -24,6 +24,8 @@ class Instrumenter:
     def __init__(self, run: Run) -> None:
         self.missed_some = False  # whether a function of the user's has kept its own code
         self._run = run
+        self._swapped: list[FunctionType] = []
+        self._may_spread = False  # whether instrumented code can make functions of its own
         self._originals: dict[int, tuple[CodeType, CodeType]] = {}  # by the instrumented one's id
 
     def module(self, code: CodeType, source: bytes) -> CodeType:
@@ -35,6 +37,7 @@ class Instrumenter:
             self._run.gap(f"NumPy ops in {name} were not seen ({describe(error)})")
             return code
         self._originals.update((id(new), (new, old)) for old, new in _pairs(code, instrumented))
+        self._may_spread = True
         return instrumented
 
     def revise(self, spec: ModuleSpec) -> None:
@@ -59,6 +62,8 @@ class Instrumenter:
                 if new := versions.get(function.__code__):
                     self._originals[id(new)] = new, function.__code__
                     function.__code__ = new
+                    self._swapped.append(function)
+                    self._may_spread |= any(functions_made_by(new))
                 elif not is_instrumented(function.__code__):
                     self.missed_some = True
 
@@ -70,8 +75,9 @@ class Instrumenter:
             function.__code__ = self._originals[id(function.__code__)][1]
 
     def restore_all(self) -> None:
-        for function in _functions():
+        for function in _functions() if self._may_spread else self._swapped:
             self.restore(function)
+        self._swapped = []
 
 
 def is_generated(code: CodeType, namespace: Mapping[str, object]) -> bool:
@@ -80,6 +86,13 @@ def is_generated(code: CodeType, namespace: Mapping[str, object]) -> bool:
         return False
     in_library = namespace.get("__name__", "__main__") != "__main__"
     return in_library or code.co_qualname.startswith("__create_fn__")
+
+
+def functions_made_by(code: CodeType) -> Iterator[CodeType]:
+    """The code of those that may outlast their statement, as a comprehension's does not."""
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType):
+            yield from functions_made_by(inner) if inner.co_name.endswith("comp>") else [inner]
 
 
 class _Loader(SourceFileLoader):

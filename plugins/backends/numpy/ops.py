@@ -76,7 +76,7 @@ class Ops:
         run = self._run
         if get_ident() != run.thread:
             if involves_arrays(call.args):
-                run.gap("ops on other threads were not seen")
+                run.other_thread_ran()
             return call
         probe.pending = None
         try:
@@ -135,7 +135,13 @@ class Ops:
                 return None
             arguments = read
         elif kind.shape_only or not involves_arrays(arguments):
-            return Pending(kind, call)
+            if not kind.creates(call.args, call.keywords):
+                return Pending(kind, call)
+            operands = list(self._operands(kind, arguments, frame, foreign=True))
+            site = self._site(kind, _role(kind, call, operands), frame)
+            if site.before:
+                self._run.before(Op(site, operands))
+            return Pending(kind, call, site, operands)
         operands = list(self._operands(kind, arguments, frame))
         site = self._site(kind, _role(kind, call, operands), frame)
         if site.before:

@@ -1,14 +1,14 @@
 """Follows the user's frames that could not be instrumented, above all one that is running."""
 
 import sys
-from types import CodeType, FrameType
+from types import FrameType
 from typing import Any
 
 import numpy as np
 
 from tensorstep.core.capture.run import Clock, Run
 from tensorstep.plugins.backends.numpy import interpreter
-from tensorstep.plugins.backends.numpy.loading import Instrumenter, is_generated
+from tensorstep.plugins.backends.numpy.loading import Instrumenter, functions_made_by, is_generated
 from tensorstep.plugins.backends.numpy.ops import Ops
 from tensorstep.plugins.backends.numpy.probes import Probe, is_plain
 from tensorstep.plugins.backends.numpy.rewrite import is_instrumented
@@ -28,18 +28,22 @@ class RunningFrames:
     def start(self, innermost: FrameType | None) -> None:
         """Follow the user's frame that opened the run."""
         frame = innermost
-        while frame and not self._wanted(frame):
-            if self._run.sources.is_users(frame.f_code.co_filename):
-                return
+        while frame and not self._run.sources.is_users(frame.f_code.co_filename):
             frame = frame.f_back
+        if frame and not self._wanted(frame):
+            return  # it has probes already
         if sys.gettrace() is None and interpreter.SUPPORTED:
             if frame and self._follower(frame):
                 self._frames.append(frame)
             sys.settrace(self._called)
             if not self._instrumenter.missed_some and not (frame and _defines_more(frame)):
                 self._ops.loops.needs_tracing = self._switch
-        elif frame:
-            self._unseen(frame, "another tracer is on" if sys.gettrace() else "on this Python")
+            return
+        why = "another tracer is on" if sys.gettrace() else "on this Python"
+        if frame:
+            self._unseen(frame, why)
+        if self._instrumenter.missed_some:
+            self._run.gap(f"NumPy ops in functions with no matching source were not seen ({why})")
 
     def stop(self) -> None:
         self._resting = False
@@ -92,9 +96,7 @@ class RunningFrames:
 
 def _defines_more(frame: FrameType) -> bool:
     """Whether it may yet make a function, which has no probes, and hand it to other code."""
-    inner = (code for code in frame.f_code.co_consts if isinstance(code, CodeType))
-    later = (code for code in inner if code.co_firstlineno >= frame.f_lineno)
-    return any(not code.co_name.endswith("comp>") for code in later)
+    return any(code.co_firstlineno >= frame.f_lineno for code in functions_made_by(frame.f_code))
 
 
 class _Follower:

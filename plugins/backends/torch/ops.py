@@ -152,13 +152,14 @@ class Ops(private.Mode):  # type: ignore[no-untyped-call]
             small = plan.fragile and value.tensor.numel() <= _WORTH_A_COPY
             return not self._records.deferring and (small or value.record.taint is not None)
 
-        parts: list[tuple[Any, list[Value | float] | None]] = []
-        for part in _split(args) if plan.each else [args]:
-            operands = self._operands(plan, part, frame)
-            if site.before:
-                self._run.before(Op(site, operands))
-            parts.append((part, _preserved(operands, plan.written(part, kwargs), worth_a_copy)))
-        return parts
+        parts = _split(args) if plan.each else [args]
+        read = [self._operands(plan, part, frame) for part in parts]
+        if site.before:  # once, since the parts run as one
+            self._run.before(Op(site, [operand for operands in read for operand in operands]))
+        return [
+            (part, _preserved(operands, plan.written(part, kwargs), worth_a_copy))
+            for part, operands in zip(parts, read, strict=True)
+        ]
 
     def _conclude(
         self,

@@ -81,7 +81,7 @@ class TorchTracer(Tracer):
 
     def _watching(self) -> bool:
         if threading.get_ident() != self._run.thread:
-            self._run.gap("ops on other threads were not seen")
+            self._run.other_thread_ran()
             return False
         return not self._run.busy
 
