@@ -9,6 +9,7 @@ import io
 import statistics
 import tempfile
 import time
+from itertools import pairwise
 from pathlib import Path
 
 import keras
@@ -26,7 +27,7 @@ LABELS = RNG.integers(0, SIZES[-1], 128)
 
 
 def weights():
-    shapes = zip(SIZES, SIZES[1:], strict=False)
+    shapes = pairwise(SIZES)
     return [(tf.Variable(tf.random.normal(s) * 0.05), tf.Variable(tf.zeros(s[1]))) for s in shapes]
 
 
@@ -185,7 +186,8 @@ def main():
             if peer:
                 share = (ratios[ours] - 1) / (ratios[peer] - 1)
                 verdict = "met" if share <= allowed else "MISSED"
-                line += f"  {peer} {ratios[peer]:.2f}x  adds {share:.2f} of it, target {allowed}: {verdict}"
+                line += f"  {peer} {ratios[peer]:.2f}x"
+                line += f"  adds {share:.2f} of it, target {allowed}: {verdict}"
             print(line, flush=True)
 
 

@@ -1,4 +1,5 @@
 import contextlib
+import threading
 
 import numpy as np
 import pytest
@@ -217,3 +218,22 @@ def test_other_ways_to_run_a_session():
         with pytest.raises(tf.errors.OutOfRangeError):
             call()
     assert not [gap for gap in run.outcome.gaps if "NumPy" not in gap]
+
+
+@pytest.mark.parametrize("values", [False, True])
+@pytest.mark.parametrize("compiled", [lambda f: f, tf.function])
+def test_tensors_that_share_memory_are_recorded_as_they_were(tmp_path, compiled, values):
+    w = tf.Variable(tf.zeros((100, 100)))
+    step = compiled(lambda: w.assign_add(tf.identity(tf.exp(w * 0))))
+    with ts.record(tmp_path / "a.tstep", values=values):
+        step(), step()
+        thread = threading.Thread(target=lambda: w.assign_add(tf.fill(w.shape, 5.0)))
+        thread.start(), thread.join()
+        step()
+    tensors = ts.open(tmp_path / "a.tstep").tensors
+    products = [index for index, tensor in enumerate(tensors) if tensor.op == "Mul"]
+    reads = [[t for t in tensors[:index] if t.op == "ReadVariableOp"][-1] for index in products]
+    assert [read.stats.mean for read in reads] == [0, 1, 7]
+    assert {tensor.stats.mean for tensor in tensors if tensor.name == "Identity:0"} == {1}
+    if values:
+        assert [read.value().max() for read in reads] == [0, 1, 7]

@@ -1,7 +1,9 @@
 """A watched program computes, saves and raises what it would without us."""
 
 import contextlib
+import gc
 import threading
+import weakref
 
 import keras
 import numpy as np
@@ -260,3 +262,28 @@ def test_tensorflow_is_left_as_it_was_found():
     with ts.watch():
         assert entries() != before
     assert entries() == before
+
+
+def test_a_function_with_control_flow_of_tensorflow_1_runs_unseen():
+    v1 = tf.compat.v1
+    with tf.Graph().as_default() as graph:
+        v1.disable_control_flow_v2()
+        doubled = tf.while_loop(
+            lambda x: x < 9, lambda x: x * 2, [v1.placeholder("float", name="x")]
+        )
+        v1.enable_control_flow_v2()
+    imported = v1.wrap_function(lambda: v1.import_graph_def(graph.as_graph_def(), name=""), [])
+    function = imported.prune("x:0", tf.nest.flatten(doubled)[0].name)
+    gap = "ops inside a function with TensorFlow 1 control flow were not seen"
+    assert_same(lambda: function(tf.constant(1.0)), ts.watch, [gap])
+
+
+def test_a_function_and_its_variables_are_freed_as_usual():
+    with ts.watch():
+        w = tf.Variable(1.0)
+        function = tf.function(lambda w=w: w.assign_add(1.0), autograph=False)
+        function()
+        references = weakref.ref(w.handle), weakref.ref(function.get_concrete_function().graph)
+        del w, function
+        gc.collect()
+        assert [reference() for reference in references] == [None, None]

@@ -15,18 +15,26 @@ FAULTY = {
     "dataset_map_log_of_zero": ("decibels = 10 * tf.math.log(spectrum)", "input"),
     "eager_gradient_through_where": ("logs = tf.math.log(activity)", "backward"),
     "eager_mean_of_no_samples": ("loss = tf.reduce_mean(kept)", "forward"),
+    "eager_running_variance_of_one_sample": ("unbiased = spread / (count - 1)", "forward"),
     "function_checked_by_the_program": ("penalty = tf.math.log(scale)", "forward"),
     "function_log_of_underflow": ("logp = tf.math.log(probs)", "forward"),
     "function_loop_negative_variance": ("volatility = tf.sqrt(variance)", "forward"),
     "function_under_an_eager_tape": ("return tf.acos(cosine)", "backward"),
     "keras_constant_column": ("x = centred / spread", "input"),
     "keras_distance_of_equal_pair": ("return tf.sqrt(sq)", "backward"),
+    "keras_half_precision_sum": (
+        "energy = ops.sum(ops.square(v), axis=-1, keepdims=True)",
+        "forward",
+    ),
+    "keras_missing_labels_in_the_gradient": ("squared = tf.square(true - predicted)", "backward"),
     "keras_several_steps_per_execution": ("relative = error / true", "forward"),
     "session_normalised_zero_row": ("shares = x / total", "forward"),
     "xla_exp_overflow": ("rate = tf.exp(log_rate)", "forward"),
 }
 # The updates that each skips.
 HEALTHY = {
+    "eager_best_path_in_log_space": 0,
+    "eager_skips_spoilt_gradients": 2,
     "function_skips_bad_batches": 3,
     "keras_imputed_features": 0,
     "keras_loss_scaling_skips": 1,

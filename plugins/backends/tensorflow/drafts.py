@@ -86,7 +86,7 @@ class Draft:
         return self.add("ReadVariableOp", inputs, "value", dtype=dtype)
 
     def check(self, tensors: Sequence[tuple[str, int]]) -> tuple[str, list[int]]:
-        """A vector that is true where a tensor's sum is finite, and which tensor each element is."""
+        """A vector that is true where a tensor's sum is finite, and the order of the tensors."""
         sums: dict[int, dict[int, str]] = {}
         for position, (label, dtype) in enumerate(tensors):
             wide = _DOUBLE if tf.as_dtype(dtype).real_dtype == tf.float64 else _FLOAT

@@ -63,15 +63,16 @@ class Dumps:
                 time = int(path.name.rpartition("_")[2].partition("-")[0])
                 if (node := self._nodes.get(name)) and (array := _array(value.tensor)) is not None:
                     found.setdefault(node, {}).setdefault(int(slot), []).append((time, array))
-            path.unlink()
+        for folder in self._folder.iterdir():
+            shutil.rmtree(folder) if folder.is_dir() else folder.unlink()
         times: dict[Node, int] = {}
         for node in self._all:
             if node in found:
                 times[node] = max(time for dumps in found[node].values() for time, _ in dumps)
                 continue
             times[node] = max((times.get(source, 0) for source, _ in node.inputs), default=0)
-            slots = [slot for slot in range(len(node.dtypes)) if (node, slot) in fetched]
-            found[node] = {slot: [(times[node], fetched[node, slot])] for slot in slots}
+            given = [slot for slot in range(len(node.dtypes)) if (node, slot) in fetched]
+            found[node] = {slot: [(times[node], fetched[node, slot])] for slot in given}
         executions: list[Execution] = []
         for node, slots in found.items():
             grouped: dict[Any, Execution] = {}

@@ -74,7 +74,7 @@ class Eager:
 
         def execute(*arguments: Any) -> Any:
             if get_ident() != run.thread:
-                run.gap("ops on other threads were not seen")
+                run.other_thread_ran()
             if run.busy or get_ident() != run.thread:
                 return original(*arguments)
             # The fast path would also read a variable without telling.

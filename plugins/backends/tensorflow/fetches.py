@@ -1,7 +1,6 @@
 """Which tensors to take out of a `Session.run`, beyond those that the program asks for."""
 
 import math
-from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,10 +9,9 @@ import tensorflow as tf
 from tensorstep.plugins.backends.tensorflow import op_types, private
 from tensorstep.plugins.backends.tensorflow.coverage import tensors_to_check
 from tensorstep.plugins.backends.tensorflow.effects import effects_of
-from tensorstep.plugins.backends.tensorflow.graphs import Function, Node, Port
+from tensorstep.plugins.backends.tensorflow.graphs import Function, Node, Port, inside_control_flow
 from tensorstep.plugins.backends.tensorflow.values import FLOATS, RESOURCE, VARIANT
 
-_ALIASING = frozenset(["ExpandDims", "Identity", "Reshape", "Squeeze", "StopGradient"])
 _LARGE = 1 << 22  # elements of a reference variable that is not worth a copy at every step
 
 
@@ -45,18 +43,18 @@ class Fetches:
         wanted = {node for node, _ in self.checks} | effects.unrepeatable | set(self.opaque)
         for node in function.nodes:
             sources = {source for source, _ in node.inputs}
-            if node.op in _ALIASING and not node.controls and node.inputs[0][0] in views:
+            if node.op in op_types.ALIASING and not node.controls and node.inputs[0][0] in views:
                 views.add(node)
                 lost |= {node} if sources & lost else set()
             elif node.op in op_types.READS or sources & lost or (keep_all and node.op != "Const"):
                 wanted.add(node)
-        depths = _depths(function)
+        inside_v1 = inside_control_flow(function.nodes)
         self.ports: list[Port] = [
             (node, slot)
             for node in function.nodes
             if node in wanted and node not in views and node.op not in op_types.REF_VARIABLES
             for slot, dtype in enumerate(node.dtypes)
-            if dtype not in (RESOURCE, VARIANT) and not depths[node]
+            if dtype not in (RESOURCE, VARIANT) and node not in inside_v1
             if graph.is_fetchable(_operation(graph, node))
             if not node.functions or node in self.opaque or (node, slot) in self.checks
         ]
@@ -93,18 +91,6 @@ def _operation(graph: tf.Graph, node: Node) -> Any:
 def _is_opaque(function: Function) -> bool:
     effects = effects_of(function)
     return effects.has_unrepeatable or not effects.replayable
-
-
-def _depths(function: Function) -> Counter[Node]:
-    """In how many loops and branches of TensorFlow 1 each node lies."""
-    depths: Counter[Node] = Counter()
-    for node in function.nodes:
-        sources = [*(source for source, _ in node.inputs), *node.controls]
-        of_loop = any(source.op.endswith(("LoopCond", "NextIteration")) for source in sources)
-        opens = node.op.endswith("Enter") or ("Switch" in node.op and not of_loop)
-        closes = node.op.endswith("Exit") or (node.op.endswith("Merge") and not of_loop)
-        depths[node] = max((depths[source] for source in sources), default=0) + opens - closes
-    return depths
 
 
 def _references_read(function: Function) -> list[Node]:

@@ -13,9 +13,9 @@ from tensorstep.core.capture.run import Clock
 from tensorstep.core.errors import describe
 from tensorstep.core.model import Phase, Role
 from tensorstep.core.statistics import kinds_in
-from tensorstep.plugins.backends.tensorflow import private
+from tensorstep.plugins.backends.tensorflow import op_types, private
 from tensorstep.plugins.backends.tensorflow.effects import effects_of
-from tensorstep.plugins.backends.tensorflow.graphs import Function, read_function
+from tensorstep.plugins.backends.tensorflow.graphs import Function, Node, read_function
 from tensorstep.plugins.backends.tensorflow.guards import Guard, Result
 from tensorstep.plugins.backends.tensorflow.interpreter import Entry, Interpreter, Known, Unknown
 from tensorstep.plugins.backends.tensorflow.node_sites import NodeSites
@@ -32,7 +32,7 @@ from tensorstep.plugins.backends.tensorflow.variables import Resource, Variables
 
 # These outlive a run: making them is slow, and seeded random ops go on with their sequence.
 _FUNCTIONS: dict[bytes, Function] = {}
-_GUARDS: weakref.WeakKeyDictionary[Function, dict[bool, Guard]] = weakref.WeakKeyDictionary()
+_GUARDS: weakref.WeakKeyDictionary[Function, dict[bool, Guard | None]] = weakref.WeakKeyDictionary()
 
 
 class Functions:
@@ -58,6 +58,9 @@ class Functions:
             _FUNCTIONS[name] = read_function(*private.parts_of(atomic))
             weakref.finalize(atomic, _FUNCTIONS.pop, name, None).atexit = False
         function = _FUNCTIONS[name]
+        if function not in self._plans and any(map(_is_of_version_1, function.all_nodes())):
+            self._run.gap("ops inside a function with TensorFlow 1 control flow were not seen")
+            return None
         if function not in self._plans:
             self._plan(function, [self._entry(tensor) for tensor in tensors])
         return function
@@ -116,28 +119,32 @@ class Functions:
             if isinstance(entry, Resource):
                 self._variables.introduce(entry)
         plan.prepare_to_call(arguments)
-        if not plan.op_by_op():
-            self._guard(function, arguments, plan.keeps_all())
         return plan
 
-    def _guard(self, function: Function, arguments: Sequence[Entry], keep_all: bool) -> Guard:
-        guards = _GUARDS.setdefault(function, {})
+    def _guard(self, plan: Plan, function: Function, arguments: Sequence[Entry]) -> Guard | None:
+        """None if it has to run op by op."""
+        if plan.op_by_op():
+            return None
+        guards, keep_all = _GUARDS.setdefault(function, {}), plan.keeps_all()
         if keep_all not in guards:
             dtypes = {
                 position: entry.variable.dtype
                 for position, entry in enumerate(arguments)
                 if isinstance(entry, Resource) and entry.variable
             }
-            guards[keep_all] = Guard(function, dtypes, keep_all=keep_all)
+            try:
+                guards[keep_all] = Guard(function, dtypes, keep_all=keep_all)
+            except Exception as error:
+                self._run.alert(f"{function.name} runs op by op ({describe(error)[:200]})")
+                guards[keep_all] = None
         return guards[keep_all]
 
     def _call(self, function: Function, arguments: Sequence[Entry]) -> Sequence[Entry]:
         plan = self._plans.get(function) or self._plan(function, arguments)
         if plan.trains:
             self._run.tell("model_called", training=True)
-        if plan.op_by_op():
+        if (guard := self._guard(plan, function, arguments)) is None:
             return self._own(self._live.run(function, self._entered(arguments), {}), arguments)
-        guard = self._guard(function, arguments, plan.keeps_all())
         try:
             result = guard.call(list(map(self._tensor, arguments)))
         except tf.errors.OpError as error:
@@ -238,3 +245,7 @@ def _known(guard: Guard, tensors: Sequence[Any]) -> Known:
 def _gist(message: str) -> str:
     """The part of an error's message that TensorFlow leaves as it is."""
     return re.sub(r"{{.*?}}|\[Op:.*", "", message).strip().partition("\n")[0].strip()
+
+
+def _is_of_version_1(node: Node) -> bool:
+    return node.op in op_types.V1_CONTROL_FLOW or node.op in op_types.REF_VARIABLES

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
@@ -134,6 +135,27 @@ def read_session_run(graph: Any, targets: Any, fetches: Any, feeds: Any) -> Func
     return function
 
 
+def inside_control_flow(nodes: Iterable[Node]) -> set[Node]:
+    """Those in the frame of a loop, and those that run only if a Switch has gone one way."""
+    frames: Counter[Node] = Counter()
+    conditions: dict[Node, frozenset[tuple[Port, int]]] = defaultdict(frozenset)
+
+    def conditions_of(node: Node, slot: int) -> frozenset[tuple[Port, int]]:
+        chooses = "Switch" in node.op and not frames[node]
+        return conditions[node] | {(node.inputs[1], slot)} if chooses else conditions[node]
+
+    for node in nodes:
+        sources = [*(source for source, _ in node.inputs), *node.controls]
+        frames[node] = max((frames[source] for source in sources), default=0)
+        frames[node] += node.op in ("Enter", "RefEnter")
+        given = [conditions_of(*port) for port in node.inputs]
+        if node.op in ("Merge", "RefMerge") and not frames[node]:
+            given = [frozenset.intersection(*given)]
+        frames[node] -= node.op in ("Exit", "RefExit")
+        conditions[node] = frozenset().union(*given, *(conditions[c] for c in node.controls))
+    return {node for node in frames if frames[node] or conditions[node] or "Switch" in node.op}
+
+
 def _node_of(operation: Any) -> Node:
     dtypes = [tensor.dtype.base_dtype.as_datatype_enum for tensor in operation.outputs]
     labels = [tensor.name for tensor in operation.outputs]
@@ -175,7 +197,11 @@ def _complete(
         if node.op == "ReduceDataset" and function.definition:
             _open_dataset_loop(node, function, graph)
         for inner in (inner for called in node.functions for inner in called.all_nodes()):
-            inner.within = inner.within or (f"{node.name}/" if inner.name in nodes else "")
+            name = inner.within + inner.name
+            is_bare = function.definition is None and not name.startswith(f"{node.name}/")
+            inner.within = (
+                f"{node.name}/{inner.within}" if name in nodes or is_bare else inner.within
+            )
     return function
 
 

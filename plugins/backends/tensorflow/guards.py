@@ -1,4 +1,4 @@
-"""A private copy of a function that also tells whether all was finite, and keeps what a replay needs.
+"""A private copy of a function, which tells whether all was finite and keeps what a replay needs.
 
 The program's own functions stay as they are, so what it saves or exports has nothing of ours.
 """
@@ -12,7 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 from tensorstep.plugins.backends.tensorflow import op_types, private
-from tensorstep.plugins.backends.tensorflow.coverage import tensors_to_check
+from tensorstep.plugins.backends.tensorflow.coverage import is_float, tensors_to_check
 from tensorstep.plugins.backends.tensorflow.drafts import BOOL, SUFFIX, Draft
 from tensorstep.plugins.backends.tensorflow.effects import effects_of, passed_to
 from tensorstep.plugins.backends.tensorflow.graphs import (
@@ -46,7 +46,7 @@ class Guard:
     """`dtypes` holds those of the variables among the arguments, by position."""
 
     def __init__(self, function: Function, dtypes: dict[int, int], *, keep_all: bool) -> None:
-        self._function = function
+        self._outputs = len(function.outputs)
         self._keep_all = keep_all
         called = (inner for node in function.all_nodes() for inner in node.functions)
         self._in_xla = any(one.is_xla for one in (function, *called))
@@ -63,11 +63,12 @@ class Guard:
         copy = self._copy(function, {function.arguments[i] for i in changed}, outermost=True)
         self.kept = [kept for kept, _ in copy.kept]
         self._used = [slot for slot, port in enumerate(function.outputs) if port]
-        self.name, order = self._wrap(copy, dtypes)
+        self.name, order = self._wrap(function, copy, dtypes)
         self.takes_effect = np.array([*copy.takes_effect, *(True for _ in order)], bool)
         self.count = len(self._used) + 1 + len(self.kept) + len(self.stand_ins)
         for draft in self._drafts:
             draft.register(self)
+        self._drafts.clear()
 
     def call(self, tensors: Sequence[Any]) -> Result:
         try:
@@ -75,16 +76,18 @@ class Guard:
         except tf.errors.OpError as error:
             message = re.sub(rf"call{SUFFIX}\d+/|{SUFFIX}\d+", "", error.message)
             raise type(error)(error.node_def, error.op, message) from None
-        outputs: list[Any] = [None] * len(self._function.outputs)
+        outputs: list[Any] = [None] * self._outputs
         for slot, tensor in zip(self._used, found, strict=False):
             outputs[slot] = tensor
         start = len(self._used) + 1
         end = start + len(self.kept)
         return Result(outputs, private.elements(found[start - 1]), found[start:end], found[end:])
 
-    def _wrap(self, copy: _Copy, dtypes: dict[int, int]) -> tuple[str, list[int]]:
+    def _wrap(
+        self, function: Function, copy: _Copy, dtypes: dict[int, int]
+    ) -> tuple[str, list[int]]:
         """Variables are read outside the copy, which XLA may compile as a whole."""
-        inner, function = copy.draft, self._function
+        inner = copy.draft
         draft = Draft.around(function.definition)
         self._drafts.append(draft)
         names = [node.name for node, _ in function.arguments]
@@ -171,9 +174,11 @@ class Guard:
 
 def _spared_a_replay(function: Function, checked: Collection[Port]) -> set[Port]:
     """Keeping any other tensor could change what TensorFlow fuses, and so the program's results."""
-    return {
-        port
-        for port, readers in function.readers().items()
-        if port in checked or op_types.is_worth_keeping(port[0].op, (r.op for r, _ in readers))
-        if len(port[0].dtypes) == 1 and port[0].op != "Const"
-    }
+    readers, spared = function.readers(), set()
+    for node in function.nodes:
+        ports = [(node, slot) for slot in range(len(node.dtypes))]
+        ops = [reader.op for port in ports for reader, _ in readers.get(port, ())]
+        is_made = op_types.is_never_fused(node.op, ops) or all(port in checked for port in ports)
+        if is_made and node.op != "Const" and all(map(is_float, ports)):
+            spared.update(ports)
+    return spared

@@ -16,7 +16,7 @@ from tensorstep.plugins.backends.tensorflow.dataset_loops import run_dataset_op
 from tensorstep.plugins.backends.tensorflow.drafts import Draft
 from tensorstep.plugins.backends.tensorflow.graphs import Function, Node
 from tensorstep.plugins.backends.tensorflow.node_sites import NodeSites
-from tensorstep.plugins.backends.tensorflow.reporter import Reporter
+from tensorstep.plugins.backends.tensorflow.reporter import Call, Reporter
 from tensorstep.plugins.backends.tensorflow.values import (
     RESOURCE,
     TensorValue,
@@ -137,16 +137,16 @@ class Interpreter:
             return all(resource.writable for resource in resources)
         return node.op in op_types.READS or not op_types.is_stateful(node.op)
 
-    def _prepare(self, node: Node, inputs: list[Entry]) -> tuple[str, list[Any], Any, int]:
+    def _prepare(self, node: Node, inputs: list[Entry]) -> Call:
         dtypes = [source.dtypes[slot] for source, slot in node.inputs]
         tensors = [tensor_of(_tensor_in(x), t) for x, t in zip(inputs, dtypes, strict=True)]
         if node.prepared is None:
-            node.prepared = _Prepared(node, dtypes)
+            node.prepared = Prepared(node, dtypes)
         if node.op == "Const":
             tensors = [node.prepared.constant]
         return node.prepared.op, tensors, node.prepared.attributes, len(node.dtypes)
 
-    def _execute(self, node: Node, site: LiveSite, call: Any, operands: Sequence[Value]) -> Any:
+    def _execute(self, node: Node, site: LiveSite, call: Call, operands: Sequence[Value]) -> Any:
         try:
             tensors = (
                 call[1] if node.op == "Const" else private.execute(*call, node.definition.device)
@@ -181,7 +181,7 @@ class Interpreter:
         return state
 
 
-class _Prepared:
+class Prepared:
     """How to run a node eagerly."""
 
     def __init__(self, node: Node, dtypes: Sequence[int]) -> None:

@@ -1,6 +1,6 @@
 """What the backend needs to know of an op type, beyond its role."""
 
-from collections.abc import Iterable
+from collections.abc import Collection
 from functools import cache
 
 from tensorstep.core.graph_ops import SHAPE_OPS, graph_op_role
@@ -19,6 +19,8 @@ DATASET_LOOPS = _names("ScanDataset TakeWhileDataset ReduceDataset")
 V1_CONTROL_FLOW = _names("Switch RefSwitch Merge RefMerge Enter RefEnter _SwitchN")
 REF_VARIABLES = _names("Variable VariableV2")
 READS = _names("ReadVariableOp ResourceGather ResourceGatherNd VariableShape")
+ALIASING = _names("ExpandDims Identity Reshape Squeeze StopGradient")
+SHARING = ALIASING | {"ReadVariableOp"}
 ASSIGNMENTS = _names("AssignVariableOp AssignAddVariableOp AssignSubVariableOp")
 _OTHER_WRITES = _names("ResourceStridedSliceAssign RngReadAndSkip RngSkip")
 _SPARSE_WRITES = ("ResourceScatter", "ResourceSparseApply")
@@ -38,6 +40,11 @@ _PROPAGATES = _names("""
 # with the op before, and so change their rounding.
 _SATURATING = _names("""
     Elu Erf Erfc FusedBatchNormV3 LeakyRelu Relu Relu6 Rsqrt Selu Sigmoid Softplus Tanh
+""")
+_REDUCTIONS = _names("ArgMax ArgMin Cumprod Cumsum EuclideanNorm Max Mean Min Prod Sum")
+_ENDS_OF_CHAINS = _names("""
+    BiasAddGrad GatherV2 ReadVariableOp Relu ReluGrad ResourceGather
+    SoftmaxCrossEntropyWithLogits SparseSoftmaxCrossEntropyWithLogits
 """)
 _HEAVY = ("MatMul", "BatchMatMul", "Conv", "DepthwiseConv", "Einsum", "MaxPool", "AvgPool")
 _FUSED_WITH_HEAVY = _names("Add AddN AddV2 BiasAdd FusedBatchNormV3 Mul RealDiv") | _SATURATING
@@ -62,9 +69,12 @@ def propagates(op: str, position: int, source: str) -> bool:
     return op in _PROPAGATES or op in _SATURATING
 
 
-def is_worth_keeping(op: str, readers: Iterable[str]) -> bool:
-    """Whether its output is costly to compute again, and is made whether or not it is kept."""
-    return op.startswith(_HEAVY) and _FUSED_WITH_HEAVY.isdisjoint(readers)
+def is_never_fused(op: str, readers: Collection[str]) -> bool:
+    """Whether its outputs are made as they are, so that keeping them changes no result."""
+    if op.startswith(_HEAVY):
+        scaled = op == "MatMul" or "Backprop" in op  # the others may take in a factor
+        return (_FUSED_WITH_HEAVY - {"Mul"} if scaled else _FUSED_WITH_HEAVY).isdisjoint(readers)
+    return op in _ENDS_OF_CHAINS or all(map(writes, readers))
 
 
 def may_give_birth(op: str) -> bool:
@@ -107,5 +117,6 @@ def is_plumbing(op: str) -> bool:
     return op in setup or op == "IteratorGetNextAsOptional" or (pipeline and not gives_data)
 
 
-def reads_elements(op: str) -> bool:
-    return op not in SHAPE_OPS
+def operands_read(op: str) -> int | None:
+    """Of how many operands it uses the elements; None for all. A reduction's axes are not data."""
+    return 0 if op in SHAPE_OPS else 1 if op in _REDUCTIONS else None

@@ -53,6 +53,7 @@ KERAS_OPTIMIZER = "keras.src.optimizers.base_optimizer", "BaseOptimizer", "apply
 EagerTensor = need("framework.ops:EagerTensor")
 FunctionDef = need("core.framework.function_pb2:FunctionDef")
 CallableOptions = need("core.protobuf.config_pb2:CallableOptions")
+SessionInterface = need("client.session:SessionInterface")
 Fallback = need("eager.core:_FallbackException")
 BadStatus = need("eager.core:_NotOkStatusException")
 gradient_function = need("eager.backprop:_gradient_function")

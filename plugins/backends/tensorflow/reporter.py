@@ -12,9 +12,9 @@ from tensorstep.core.capture.record import LiveSite, Op, Record, Value
 from tensorstep.core.capture.run import Run
 from tensorstep.core.dtypes import name_of
 from tensorstep.core.model import NON_FINITE, Array, Role
-from tensorstep.core.statistics import kinds_in
+from tensorstep.core.statistics import kinds_in, statistics
 from tensorstep.plugins.backends.tensorflow import private
-from tensorstep.plugins.backends.tensorflow.op_types import reads_elements
+from tensorstep.plugins.backends.tensorflow.op_types import SHARING, operands_read
 from tensorstep.plugins.backends.tensorflow.values import (
     FLOATS,
     VARIANT,
@@ -23,11 +23,13 @@ from tensorstep.plugins.backends.tensorflow.values import (
     array_of,
     device_name,
     dtype_name,
+    is_same_memory,
     tensor_of,
 )
 
 Operands = Sequence[Value | float]
 Call = tuple[str, Sequence[Any], Any, int]  # what `private.execute` needs to run an op again
+_SMALL = 1 << 14  # bytes
 
 
 class Reporter:
@@ -73,8 +75,10 @@ class Reporter:
             record = run.record(site, slot, inputs, form_of(tensor, array))
             if site.role is Role.ALLOCATE:
                 pass
+            elif array is not None and site.filed:
+                record.kinds = self._store(record, tensor, array, operands)
             elif array is not None:
-                record.kinds = run.store(record, array) if site.filed else kinds_in(array)
+                record.kinds = kinds_in(array)
             elif tensor is None or private.dtype_number(tensor) == VARIANT:
                 for source in inputs:  # a list of tensors holds what was put into it
                     record.kinds |= source.kinds & NON_FINITE
@@ -89,8 +93,8 @@ class Reporter:
             values.append(TensorValue(record, tensor))
         if wanted:
             routed = call and site.role is Role.MOVE and len(call[1]) == len(operands)
-            route = partial(_route, call) if routed else None
-            read = operands if reads_elements(site.op.rpartition(".")[2]) else ()
+            route = partial(_route, call) if call and routed else None
+            read = operands[: operands_read(site.op.rpartition(".")[2])]
             run.after(Op(site, read, values, route=route), stored=True)
         return values
 
@@ -113,6 +117,21 @@ class Reporter:
         """The op that raised last is the one behind this error."""
         if self._failure:
             self.run.tell("failed", self._failure[0], error)
+
+    def _store(self, record: Record, tensor: Any, array: Array, operands: Operands) -> int:
+        """A large tensor that shares its operand's memory shares its place in the file too."""
+        first = operands[0] if array.nbytes > _SMALL and operands else None
+        if isinstance(first, TensorValue) and first.tensor is not tensor:
+            source = first.record
+            is_filed = source.position >= 0 if self.run.settings.values else source.stats
+            if (
+                is_filed
+                and record.site.op.rpartition(".")[2] in SHARING
+                and is_same_memory(first.array(), array)
+            ):
+                record.position, record.stats = source.position, source.stats or statistics(array)
+                return record.stats.kinds
+        return self.run.store(record, array)
 
     def _in_its_role(self, site: LiveSite, operands: Operands, tensors: Sequence[Any]) -> LiveSite:
         records = [operand.record for operand in operands if isinstance(operand, Value)]

@@ -96,9 +96,9 @@ class Sessions:
         self, session: Any, targets: Sequence[Any], fetches: Sequence[Any], fed: Sequence[Any]
     ) -> "SessionRun":
         """This kind of run, with its nodes and their sites."""
-        owner, runs, variables = getattr(session, _STATE, (None, {}, {}))
-        if owner is not self:
-            setattr(session, _STATE, (self, runs := {}, variables := {}))
+        if getattr(session, _STATE, (None,))[0] is not self:
+            setattr(session, _STATE, (self, {}, {}))
+        _, runs, variables = getattr(session, _STATE)
         key = tuple(tuple(map(id, part)) for part in (targets, fetches, fed))
         if key not in runs:
             runs[key] = SessionRun(session, targets, fetches, fed, self._parts, variables)
@@ -305,12 +305,10 @@ class SessionRun:
             return found
         key = tuple(variables)
         if key not in self._callables:
-            names = {node: reading_of(self._session.graph, node) for node in variables}
-            names = {node: name for node, name in names.items() if name}
-            self._callables[key] = (
-                names,
-                names and prepare(self._session, (), [*names.values()], ()),
-            )
+            graph = self._session.graph
+            names = {node: name for node in variables if (name := reading_of(graph, node))}
+            call = names and prepare(self._session, (), [*names.values()], ())
+            self._callables[key] = names, call
         names, call = self._callables[key]
         with suppress(tf.errors.FailedPreconditionError, tf.errors.NotFoundError):
             return found | dict(zip(names, map(_own, call() if names else ()), strict=True))

@@ -94,8 +94,8 @@ class TensorFlowTracer(Tracer):
             source = value.array()
             if source is None or not value.kinds & kinds or source.shape[1:] != array.shape[1:]:
                 continue
-            bad = [elements_of(a, NON_FINITE) for a in (source, array)]
-            if source.shape != array.shape or np.array_equal(*bad):
+            theirs, own = (elements_of(one, NON_FINITE) for one in (source, array))
+            if source.shape != array.shape or np.array_equal(theirs, own):
                 return value
         return None
 
@@ -122,7 +122,7 @@ class TensorFlowTracer(Tracer):
 
     def _watching(self) -> bool:
         if get_ident() != self._run.thread:
-            self._run.gap("ops on other threads were not seen")
+            self._run.other_thread_ran()
             return False
         return not self._run.busy
 

@@ -47,6 +47,12 @@ def _as_array(elements: Any) -> Array:
     return np.array(elements, object) if type(elements) is bytes else np.asarray(elements)
 
 
+def is_same_memory(one: Array | None, other: Array) -> bool:
+    if one is None or (one.dtype, one.size) != (other.dtype, other.size):
+        return False
+    return bool(one.__array_interface__["data"][0] == other.__array_interface__["data"][0])
+
+
 def copy_of(tensor: Any) -> Any:
     """A tensor with a buffer of its own, whose elements can be replaced without harm to others."""
     dtype = private.dtype_number(tensor)

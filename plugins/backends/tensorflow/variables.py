@@ -14,7 +14,7 @@ import tensorflow as tf
 
 from tensorstep.core.capture.record import LiveSite, Record, Value
 from tensorstep.core.capture.run import Clock
-from tensorstep.core.model import Phase
+from tensorstep.core.model import Phase, Site
 from tensorstep.core.statistics import kinds_in
 from tensorstep.plugins.backends.tensorflow import private
 from tensorstep.plugins.backends.tensorflow.op_types import writes_sparsely
@@ -24,6 +24,7 @@ from tensorstep.plugins.backends.tensorflow.values import (
     VariableValue,
     array_of,
     dtype_name,
+    is_same_memory,
     read,
 )
 
@@ -40,6 +41,7 @@ class Variable:
     kind: str = "variable"
     handle: Callable[[], Any] = lambda: None  # weakly
     record: Record | None = None  # under which it was last named
+    filed: Any = None  # the tensor that went to the trace file; held, it cannot change
     initial: Record | None = None  # what it was made from
     sites: dict[Any, LiveSite] = field(default_factory=dict)
 
@@ -111,6 +113,9 @@ class Variables:
             kinds = 0 if array is None else kinds_in(array)
             if record is None or kinds:
                 record = self._enter(variable, output if whole else None, kinds)
+        filed, variable.filed = variable.filed, None
+        if whole and array is not None and is_same_memory(array_of(filed), array):
+            return TensorValue(record, filed)
         return TensorValue(record, output) if whole else Value(record)
 
     def written(
@@ -177,7 +182,7 @@ class Variables:
         self._updated, self._gradients = False, []
         run.tick(Clock.OPTIMIZER)
 
-    def _about_to_update(self, variable: Variable, site: LiveSite, sources: list[Record]) -> None:
+    def _about_to_update(self, variable: Variable, site: Site, sources: list[Record]) -> None:
         if variable.kind == "parameter":
             self._updated = True
             self._gradients += sources if site.phase is Phase.OPTIMIZER else ()
@@ -205,7 +210,7 @@ class Variables:
         elif variable.kind != "variable" and not on_purpose:
             self._spoilt[variable] = TensorValue(record, tensor)
 
-    def _classify(self, variable: Variable, site: LiveSite, position: int, in_layer: bool) -> None:
+    def _classify(self, variable: Variable, site: Site, position: int, in_layer: bool) -> None:
         if getattr(variable.handle(), _DIFFERENTIATED, False):
             variable.kind = "parameter"
         elif variable.kind == "variable" and (site.phase is Phase.OPTIMIZER or position):
@@ -222,7 +227,7 @@ class Variables:
     def _name(
         self,
         variable: Variable,
-        by: LiveSite | None,
+        by: Site | None,
         sources: Sequence[Any],
         tensor: Any,
         kinds: int,
@@ -237,6 +242,7 @@ class Variables:
             scope = variable.name.rpartition("/")[0]
             site = run.sites.variable(variable.name, variable.kind, scope, phase, stack)
             variable.sites[by, variable.kind] = site
+        variable.filed = tensor if site.filed else None
         operands = [Value(x) if isinstance(x, Record) else x for x in sources]
         if tensor is None or not (kinds or site.after or any(map(_is_followed, operands))):
             inputs = [x.record for x in operands if isinstance(x, Value)]
