@@ -69,6 +69,7 @@ def test_on_a_terminal_names_complete_and_an_alarm_is_red(tmp_path):
         child.expect_exact(PROMPT)
         child.sendline("pt cross_entropy/Softm\t")
         child.expect(r"Softmax:0.{0,20}float32\[256, 4\]")
+        child.expect_exact(PROMPT)
         child.sendeof()
         child.expect_exact("step 9: loss nan")
         child.expect(pexpect.EOF)

@@ -5,7 +5,7 @@ runs: the inside of a loop of TensorFlow 1, a TensorArray, a list of tensors. Th
 """
 
 import heapq
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import filterfalse
@@ -14,7 +14,7 @@ from typing import TypeVar
 from tensorstep.core.graph_ops import FORWARDING_OPS
 from tensorstep.plugins.backends.tensorflow import op_types, private
 from tensorstep.plugins.backends.tensorflow.compat.calls import ArgumentError
-from tensorstep.plugins.backends.tensorflow.graphs import Function, Node, Port
+from tensorstep.plugins.backends.tensorflow.graphs import Function, Node, Port, inside_control_flow
 from tensorstep.plugins.backends.tensorflow.values import RESOURCE, VARIANT
 
 PLACEHOLDERS = ("Placeholder", "PlaceholderV2")
@@ -37,7 +37,7 @@ class Step:
 
 class Schedule:
     def __init__(self, function: Function) -> None:
-        self._inside = _inside_control_flow(function.nodes)
+        self._inside = inside_control_flow(function.nodes)
         self.nodes: dict[str, Node] = {node.name: node for node in function.nodes}
         self.ports: dict[str, Port] = {
             label: (node, slot) for node in function.nodes for slot, label in enumerate(node.labels)
@@ -188,26 +188,6 @@ def reached(roots: Iterable[T], onward: Callable[[T], Iterable[T]]) -> Iterator[
 
 def sources_of(node: Node) -> Sequence[Node]:
     return [*(source for source, _ in node.inputs), *node.controls]
-
-
-def _inside_control_flow(nodes: Iterable[Node]) -> set[Node]:
-    """Those in the frame of a loop, and those that run only if a Switch has gone one way."""
-    frames: Counter[Node] = Counter()
-    conditions: dict[Node, frozenset[tuple[Port, int]]] = defaultdict(frozenset)
-
-    def conditions_of(node: Node, slot: int) -> frozenset[tuple[Port, int]]:
-        chooses = "Switch" in node.op and not frames[node]
-        return conditions[node] | {(node.inputs[1], slot)} if chooses else conditions[node]
-
-    for node in nodes:
-        frames[node] = max((frames[source] for source in sources_of(node)), default=0)
-        frames[node] += node.op in ("Enter", "RefEnter")
-        given = [conditions_of(*port) for port in node.inputs]
-        if node.op in ("Merge", "RefMerge") and not frames[node]:
-            given = [frozenset.intersection(*given)]
-        frames[node] -= node.op in ("Exit", "RefExit")
-        conditions[node] = frozenset().union(*given, *(conditions[c] for c in node.controls))
-    return {node for node in frames if frames[node] or conditions[node] or "Switch" in node.op}
 
 
 def _within(node: Node) -> Iterator[Node]:

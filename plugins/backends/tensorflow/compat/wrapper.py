@@ -21,7 +21,6 @@ from tensorstep.plugins.backends.tensorflow.compat.calls import (
 )
 
 v1 = tf.compat.v1
-SessionInterface = private.SessionInterface
 
 
 class Debugger(ABC):
@@ -44,7 +43,7 @@ class Debugger(ABC):
         """Run the call. `fetches` and `feed_dict` are as the program gave them."""
 
 
-class WrapperSession(SessionInterface):  # type: ignore[misc, valid-type]
+class WrapperSession(private.SessionInterface):  # type: ignore[misc]
     """Acts as the Session or MonitoredSession that it wraps."""
 
     def __init__(self, sess: Any, debugger: Debugger) -> None:
