@@ -241,14 +241,21 @@ class Registry:
                 call()
 
     def by_name(self, kind: str, items: Iterable[T]) -> dict[str, T]:
+        """A command or filter whose name is taken goes by PLUGIN.NAME."""
         named: dict[str, T] = {}
+        item: Any
         for item in items:
-            for name in (item.name, *getattr(item, "aliases", ())):  # type: ignore[attr-defined]
-                if (kept := named.setdefault(name, item)) is not item:
-                    first, second = self.owner(kept), self.owner(item)
-                    self.report(
-                        f"{first} and {second} both define {kind} {name!r}; using the first"
-                    )
+            for name in (item.name, *getattr(item, "aliases", ())):
+                if (kept := named.setdefault(name, item)) is item:
+                    continue
+                both = f"{self.owner(kept)} and {self.owner(item)}"
+                problem = f"{both} both define {kind} {name!r}; using the first"
+                if name == item.name and kind in ("command", "filter"):
+                    plugin = self._owners[id(item)]
+                    other = replace(item, name=f"{plugin.name}.{name}")
+                    named.setdefault(other.name, self._own(other, plugin))
+                    problem += f", and {other.name} for the second"
+                self.report(problem)
         return named
 
     def report(self, problem: str) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from pygments.lexers.python import PythonLexer
-from pygments.token import Token
+from pygments.token import Token, is_token_subtype
 
 _KINDS = {
     Token.Comment: "comment",
@@ -19,4 +19,7 @@ _KINDS = {
 
 def pieces_of(code: str) -> Iterator[tuple[str, str]]:
     for _, token, text in PythonLexer().get_tokens_unprocessed(code):
-        yield text, next((kind for family, kind in _KINDS.items() if token in family), "")
+        yield (
+            text,
+            next((kind for family, kind in _KINDS.items() if is_token_subtype(token, family)), ""),
+        )

@@ -175,6 +175,14 @@ def test_two_owners_of_one_name_are_reported(cli, install, recorded):
         assert clash in ran.err
 
 
+def test_one_that_lost_its_name_goes_by_its_plugin(cli, install, recorded):
+    source = command("'mine'") + filter("lambda tensor: tensor.op == 'sub'")
+    install("own", source.replace("'bad'", "'summary'", 1).replace("'bad'", "'has_nan'"))
+    ran = cli("open", recorded, "-c", "own.summary", "-c", "lt -f own.has_nan", "-c", "help")
+    assert ran.status == 0 and ran.out.startswith("mine\n1 of ") and "own.summary" in ran.out
+    assert "and own.summary for the second" in ran.err
+
+
 def test_two_plugins_of_one_name_are_both_loaded(cli, install):
     install("one", command("''"), "[tensorstep]\nsame = pkg_one\n")
     install("two", filter("bool"), "[tensorstep]\nsame = pkg_two\n")
