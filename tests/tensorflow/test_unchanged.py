@@ -279,11 +279,13 @@ def test_a_function_with_control_flow_of_tensorflow_1_runs_unseen():
 
 
 def test_a_function_and_its_variables_are_freed_as_usual():
-    with ts.watch():
+    def program():
         w = tf.Variable(1.0)
-        function = tf.function(lambda w=w: w.assign_add(1.0), autograph=False)
+        function = tf.function(lambda: w.assign_add(1.0), autograph=False)
         function()
-        references = weakref.ref(w.handle), weakref.ref(function.get_concrete_function().graph)
-        del w, function
+        return weakref.ref(w.handle), weakref.ref(function.get_concrete_function().graph)
+
+    with ts.watch():
+        references = program()
         gc.collect()
         assert [reference() for reference in references] == [None, None]
