@@ -8,7 +8,6 @@ replaced by itself on the way, so that each node runs alone and nothing comes fr
 import argparse
 import contextlib
 import gc
-import io
 import sys
 import tempfile
 import warnings
@@ -20,8 +19,13 @@ import onnxruntime
 from onnx.backend.test.loader import load_model_tests
 
 import tensorstep as ts
+from tensorstep.core.capture.run import Run
+from tensorstep.core.capture.settings import Settings
+from tensorstep.core.registry import Registry
+from tensorstep.core.trace.opening import open_trace
 
 TARGET = 0.99
+REGISTRY = Registry()
 
 
 def load_cases():
@@ -65,10 +69,9 @@ class Trial:
 
     def recording(self):
         with tempfile.TemporaryDirectory() as folder:
-            with ts.record(path := Path(folder, "case.tstep"), values=True) as run:
+            with running(output=(path := Path(folder, "case.tstep")), values=True):
                 self.plain()
-            assert_all_seen(run)
-            trace = ts.open(path)
+            trace = open_trace(path, REGISTRY)
             for output, expected in zip(self.case.model.graph.output, self.expected, strict=True):
                 tensor = trace[output.name]
                 if tensor.dtype not in ("string", "variant"):  # a trace holds only numbers
@@ -83,14 +86,21 @@ class Trial:
         def is_node(site):
             return site.op != "run" and site.role is not ts.Role.VARIABLE
 
-        with contextlib.suppress(ts.HarmError), ts.watch() as run:  # some expect a NaN
+        with running() as run:
             run.add(ts.Watch(is_node, before=replace, after=replace, replaces=True))
             found = self.session.run(None, self.feeds)
-        assert_all_seen(run)
         assert_same(found, self.expected, self.case)
 
 
-def assert_all_seen(run):
+@contextlib.contextmanager
+def running(**settings):
+    """As `ts.record` does, but for loading the plugins anew, which takes longer than a case."""
+    run = Run(REGISTRY, Settings(keep_going=True, **settings))
+    run.start(sys._getframe(2))
+    try:
+        yield run
+    finally:
+        run.finish()
     allowed = ("what happens inside", "random nodes")
     gaps = [gap for gap in run.outcome.gaps if not gap.startswith(allowed)]
     assert not gaps, gaps
@@ -105,8 +115,7 @@ def passed_by_plain(cases):
 
 def failure_of(attempt):
     try:
-        with contextlib.redirect_stderr(io.StringIO()):
-            attempt()
+        attempt()
     except Exception as error:
         return f"{type(error).__name__}: {' '.join(str(error).split())[:200]}"
     return None

@@ -85,7 +85,7 @@ def test_a_nan_in_a_weight_or_an_input_is_blamed_there(run_model):
 def test_a_culprit_in_a_loop_has_its_iteration(run_model):
     ran = run_model(LOOP, x=np.float32(3))
     assert (ran.culprit["tensor"], ran.culprit["execution"]) == ("root:0", 3)
-    assert ran.culprit["scope"] == "loop/body" and ran.outcome["gaps"] == []
+    assert "(loop/body, forward, iteration 3)" in ran.err and ran.outcome["gaps"] == []
 
 
 def test_only_the_branch_that_is_taken_counts(run_model):

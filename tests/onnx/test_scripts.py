@@ -138,6 +138,13 @@ def test_a_model_whose_file_is_gone(model):
     assert "a model could not be checked" in run.outcome.gaps[0]
 
 
+def test_a_fault_of_ours_leaves_the_program_its_outputs(session, monkeypatch):
+    monkeypatch.setattr("tensorstep.plugins.backends.onnx.op_types.role_of", lambda node: 1 / 0)
+    with ts.watch() as run:
+        [y] = session(ROOT).run(None, X)
+    assert y.tolist() == [4, 6] and "could not be checked (ZeroDivisionError" in run.outcome.gaps[0]
+
+
 def test_a_misfit_raises_as_ever_and_lists_what_the_model_expects(session):
     root = session(ROOT)
     with pytest.raises(ValueError, match="Required inputs"), ts.watch() as run:

@@ -46,7 +46,9 @@ class _Call:
 
     def loop(self) -> list[Result]:
         body = self._node.bodies["body"]
-        limit, condition, *state = [*self._inputs, None][: max(len(self._inputs), 2)]
+        limit: Any
+        condition: Any
+        (limit, condition), state = [*self._inputs, None][:2], self._inputs[2:]
         gathered: list[list[Datum]] = []
         for number in count() if limit is None else range(_single(limit)):
             if condition is not None and not _single(condition):

@@ -51,6 +51,7 @@ def at_random(dims: Sequence[str], expectations: Expectations) -> dict[str, Arra
         shape = [chosen.get(size, 1) if isinstance(size, str) else size for size in each.shape]
         if np.prod(shape, dtype=float) > _MOST_RANDOM:
             raise TensorstepError(f"a random {each.name} of shape {shape} is too large")
+        array: Array
         if is_inexact(dtype):
             array = generator.uniform(0.01, 1, shape)
         elif dtype.hasobject:

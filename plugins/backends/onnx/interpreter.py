@@ -7,7 +7,7 @@ reported in order. Where that no longer holds, the rest of the stretch is run on
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 
@@ -21,7 +21,7 @@ from tensorstep.plugins.backends.onnx.graphs import Graph, Node
 from tensorstep.plugins.backends.onnx.kernels import Kernel, Kernels
 from tensorstep.plugins.backends.onnx.node_sites import NodeSites
 from tensorstep.plugins.backends.onnx.reporter import Reporter
-from tensorstep.plugins.backends.onnx.values import Datum, Edits
+from tensorstep.plugins.backends.onnx.values import Datum, Edits, kinds_within
 
 Scope = dict[str, Datum]
 
@@ -94,8 +94,8 @@ class Interpreter:
             route = partial(self._route, node, operands) if site.role is Role.MOVE else None
             literal = node.op in op_types.LITERALS
             kinds = self.reporter.report(site, operands, outputs, read, route, literal=literal)
-            if kinds and any(datum.kind == "tensor(float16)" for datum in outputs.values()):
-                ahead = None  # within a session the CPU hands on float32, which hides an overflow
+            if kinds and not literal and _overflows_float16(operands, outputs.values()):
+                ahead = None  # within a session the CPU hands on float32, which hides that
 
     def _control(self, node: Node, scope: Scope) -> None:
         site = self.sites.of(node)
@@ -132,3 +132,8 @@ class Interpreter:
             scope = ChainMap(swapped, dict(zip(node.reads, operands, strict=True)))
             return np.asarray(self._kernels.alone(node).run(scope)[node.outputs[0]].item, "f")
         return None
+
+
+def _overflows_float16(operands: Iterable[Datum], outputs: Iterable[Datum]) -> bool:
+    is_new = not any(kinds_within(datum.item) for datum in operands)
+    return is_new and any(datum.kind == "tensor(float16)" for datum in outputs)

@@ -14,7 +14,7 @@ from tensorstep.plugins.backends.onnx import private, tensors
 from tensorstep.plugins.backends.onnx.graphs import Graph, Model, Node
 from tensorstep.plugins.backends.onnx.values import Datum
 
-_LONGEST_STRETCH = 128  # nodes; all of their outputs are in memory at once
+_LONGEST_STRETCH = 64  # nodes; all of their outputs are in memory at once
 _MOST_THREADS = 4  # each session has a pool of its own
 _MOST_SESSIONS = 16  # of one kernel, for operands of other types
 _SILENT = 4
@@ -25,7 +25,7 @@ Type = tuple[str, tuple[int | None, ...] | None]  # a kind, and a shape with siz
 class OwnSession(onnxruntime.InferenceSession):  # type: ignore[misc]
     """One of ours, which is no part of the program."""
 
-    def items(self, feeds: Mapping[str, Any]) -> list[Datum]:
+    def outputs(self, feeds: Mapping[str, Any]) -> dict[str, Datum]:
         """All outputs, whatever their dtypes."""
         if not hasattr(self, "_kinds"):
             self._kinds = {output.name: output.type for output in self.get_outputs()}
@@ -33,11 +33,11 @@ class OwnSession(onnxruntime.InferenceSession):  # type: ignore[misc]
             self._has_foreign = any(map(tensors.is_foreign, dtypes))
         if self._has_foreign:
             values = {name: tensors.as_ort_value(feed) for name, feed in feeds.items()}
-            results = self.run_with_ort_values(None, values)
+            results = self.run_with_ort_values(list(self._kinds), values)
             items = list(map(tensors.as_item, results, self._kinds.values()))
         else:
             items = private.run_directly(self, list(self._kinds), feeds)
-        return list(map(Datum, items, self._kinds.values()))
+        return dict(zip(self._kinds, map(Datum, items, self._kinds.values()), strict=True))
 
 
 def quiet_options() -> Any:
@@ -52,12 +52,12 @@ class Kernel:
 
     def __init__(self, nodes: Sequence[Node], kernels: Kernels) -> None:
         self.nodes = nodes
-        self._outputs = [name for node in nodes for name in node.outputs if name]
+        outputs = [name for node in nodes for name in node.outputs if name]
         reads = (name for node in nodes for name in node.reads)
-        self._inputs = [name for name in dict.fromkeys(reads) if name not in self._outputs]
+        self._inputs = [name for name in dict.fromkeys(reads) if name not in outputs]
         self._needs_sizes = False
         self._session = lru_cache(_MOST_SESSIONS)(
-            partial(kernels.session, nodes, self._inputs, self._outputs)
+            partial(kernels.session, nodes, self._inputs, outputs)
         )
 
     def run(self, scope: Mapping[str, Datum]) -> dict[str, Datum]:
@@ -70,7 +70,7 @@ class Kernel:
             self._needs_sizes = True
             session = self._session(self._types(operands))
         feeds = {name: each.feed() for name, each in zip(self._inputs, operands, strict=True)}
-        return dict(zip(self._outputs, session.items(feeds), strict=True))
+        return session.outputs(feeds)
 
     def _types(self, operands: Sequence[Datum]) -> tuple[Type, ...]:
         types: list[Type] = []

@@ -7,7 +7,7 @@ import numpy as np
 
 from tensorstep.core.capture.record import LiveSite, Op, Value
 from tensorstep.core.capture.run import Run
-from tensorstep.core.model import INF, NAN, NEG_INF, POS_INF, Array
+from tensorstep.core.model import INF, NAN, NEG_INF, POS_INF, Array, Role
 from tensorstep.core.statistics import kinds_in
 from tensorstep.plugins.backends.onnx.values import Datum, Edits, kinds_within, revive
 
@@ -66,7 +66,7 @@ class Reporter:
                 record.kinds = kinds_within(datum.item)
             else:
                 record.kinds = run.store(record, array) if site.filed else kinds_in(array)
-                if keeper.on:
+                if keeper.on and site.role is not Role.VARIABLE:
                     keeper.hold(record, datum, array.nbytes, revive)
             kinds |= record.kinds
         if kinds or site.watched or any(source.taint is not None for source in inputs):

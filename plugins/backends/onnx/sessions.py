@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -73,19 +73,21 @@ class Watched:
                     datum.item = datum.item.copy()  # the program may write into its own later
                 reporter.report(sites.of_input(graph, name), (), {0: datum})
             replay.outputs = dict(zip(graph.outputs, interpreter.graph(graph, feeds), strict=True))
+            replay.edited = bool(interpreter.replacements)
         except NodeError as error:
-            replay.failure = error
+            replay.failure, replay.edited = error, bool(interpreter.replacements)
+            if plain is not None and not replay.edited:
+                give_up(run, f"the nodes from {error.op.site.name} on", error.cause)
+        except Exception as fault:
+            give_up(run, "some nodes of a model", fault)
         finally:
             edits.closed, self._interpreter = True, None
-        replay.edited = bool(interpreter.replacements)
-        if plain is not None and not replay.edited and not run.busy:
-            if failure := replay.failure:
-                cause = explain(failure.cause)[:_LONGEST_CAUSE]
-                run.alert(f"the nodes from {failure.op.site.name} on were not seen ({cause})")
-            replay.outputs = {
-                name: self._reconciled(name, truth, replay.outputs.get(name), feeds, reporter)
-                for name, truth in plain.items()
-            }
+        if plain is not None and not replay.edited:
+            ours, replay.outputs = replay.outputs, dict(plain)
+            for name, truth in plain.items() if not run.busy else ():
+                replay.outputs[name] = self._reconciled(
+                    name, truth, ours.get(name), feeds, reporter
+                )
         return replay
 
     def _reconciled(
@@ -96,7 +98,7 @@ class Watched:
             self._compare(name, ours, plain, urgent=not is_same)
             if is_same and ours.form() == plain.form():
                 return ours.twin(plain.item, plain.kind)
-        sources: Sequence[Datum] = list(feeds.values()) if ours is None else [ours]
+        sources = [ours] if ours else [x for x in feeds.values() if hasattr(x, "record")]
         reporter.report(self._sites_here().of_whole(name), sources, {0: plain})
         return plain
 
@@ -105,7 +107,8 @@ class Watched:
             self._run.gap("random nodes may have drawn other numbers than in the plain run")
             if not urgent:
                 return
-        if (urgent or name not in self._differing) and (how := difference(ours.item, plain.item)):
+        is_news, weights = urgent or name not in self._differing, self.model.graph.weights.values()
+        if is_news and (how := difference(ours.item, plain.item, weights)):
             self._differing.add(name)
             text = f"run node by node, the output {name} {how} compared with the plain run"
             if ours.kinds and not kinds_within(plain.item) and self._has_float16(ours.record):
@@ -139,3 +142,7 @@ class Watched:
         if stack not in self._sites:
             self._sites[stack] = NodeSites(self._run, stack)
         return self._sites[stack]
+
+
+def give_up(run: Run, what: str, error: Exception) -> None:
+    run.alert(f"{what} could not be checked ({explain(error)[:_LONGEST_CAUSE]})")

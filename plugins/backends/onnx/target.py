@@ -45,18 +45,18 @@ class Target:
         run.add(Watch(no_tensor, hold=True, name="keeping values"))
         if self._are_random:
             run.gap("the inputs were random")
-        names, plain, error = self._model.graph.outputs, None, None
+        plain, error = None, None
         try:
             feeds = {name: x.feed() for name, x in self._feeds.items() if x.item is not None}
-            plain = dict(zip(names, self._session.items(feeds), strict=True))
+            plain = self._session.outputs(feeds)
         except Exception as raised:
             error = raised
         del self._session  # and its copy of the weights
-        replay = tracer.watch(self._model, None).replay(self._feeds, plain)
+        self._watched = tracer.watch(self._model, None)  # the tracer does not keep it alive
+        replay = self._watched.replay(self._feeds, plain)
         if error := replay.error(run, error):
             raise error.with_traceback(None) from None
-        outputs = replay.outputs if replay.edited or not run.detached else plain
-        for name, datum in (outputs or {}).items():
+        for name, datum in replay.outputs.items():
             print(printable(name), _summary(datum))
             if not run.detached:
                 run.tell("returned", name, datum)

@@ -16,20 +16,18 @@ from xxhash import xxh3_128_digest
 from tensorstep.core.capture.record import Record, Value
 from tensorstep.core.capture.run import Clock, Run
 from tensorstep.core.capture.tracer import Tracer
-from tensorstep.core.faults import explain
 from tensorstep.core.model import Array
 from tensorstep.plugins.backends.onnx import private, tensors
 from tensorstep.plugins.backends.onnx.diverting import diverted
 from tensorstep.plugins.backends.onnx.expectations import Expectations
 from tensorstep.plugins.backends.onnx.graphs import Model, parse
 from tensorstep.plugins.backends.onnx.kernels import OwnSession
-from tensorstep.plugins.backends.onnx.sessions import Replay, Watched
+from tensorstep.plugins.backends.onnx.sessions import Replay, Watched, give_up
 from tensorstep.plugins.backends.onnx.values import Datum, arrays_in
 
 _UNSEEN = ("run_with_iobinding", "run_async", "run_with_ortvaluevector")
 _DATA_FOLDER = "session.model_external_initializers_file_folder_path"
 _ON_THE_CPU = {"CPUExecutionProvider", "AzureExecutionProvider"}
-_LONGEST_CAUSE = 200
 
 
 class OnnxTracer(Tracer):
@@ -80,7 +78,7 @@ class OnnxTracer(Tracer):
                     if not self._run.busy:
                         return handler(original, session, *args, **kwargs)
                 elif name != "__init__":
-                    self._run.gap("ops on other threads were not seen")
+                    self._run.other_thread_ran()
             return original(session, *args, **kwargs)
 
         self._patches.enter_context(diverted(owner, name, patched))
@@ -106,7 +104,7 @@ class OnnxTracer(Tracer):
                 results, error = self._replay(watched, session, names, feeds, results, error, wrap)
         except Exception as fault:
             if error is None:
-                self._give_up("a call of an ONNX model", fault)
+                give_up(self._run, "a call of an ONNX model", fault)
         if error:
             raise error
         if not self._run.busy:
@@ -151,7 +149,7 @@ class OnnxTracer(Tracer):
             try:
                 self._sessions[session] = self._read(session)
             except Exception as error:
-                self._give_up("a model", error)
+                give_up(self._run, "a model", error)
         return self._sessions[session]
 
     def _read(self, session: Any) -> Watched:
@@ -175,9 +173,6 @@ class OnnxTracer(Tracer):
         model = Model(proto, folder, label or proto.graph.name or "model", taken := set(others))
         self._names[key] = taken - others
         return self.watch(model, options, key)
-
-    def _give_up(self, what: str, error: Exception) -> None:
-        self._run.alert(f"{what} could not be checked ({explain(error)[:_LONGEST_CAUSE]})")
 
 
 def _arguments(
