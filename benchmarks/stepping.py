@@ -19,7 +19,7 @@ import tensorstep as ts
 
 STEP_TARGET = 0.5  # ms beyond the op
 RUNNING_TARGET = 1.15  # times what watching costs
-STEPS = {"mlp": 40, "gpt": 4, "conv": 8, "numpy": 300}
+STEPS = {"mlp": 30, "gpt": 2, "conv": 4, "numpy": 200, "grid": 60}
 
 
 def chain(x, length):
@@ -60,6 +60,20 @@ def numpy_step():
     return step
 
 
+def grid_step():
+    """Diffusion on 300 by 300 cells. Each op is as cheap as the copy that keeps its output."""
+    field = np.random.default_rng(0).normal(size=(300, 300))
+
+    def step():
+        nonlocal field
+        field = field + 0.1 * (np.roll(field, 1, 0) + np.roll(field, 1, 1) - 2 * field)
+
+    return step
+
+
+NUMPY_STEPS = {"numpy": numpy_step, "grid": grid_step}
+
+
 def train(step, count, clock):
     for number in range(count + 3):  # the first steps name every site, and fill the window
         if number == 3:
@@ -95,8 +109,8 @@ def verdict(figure, target):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", nargs="*", default=[*MODELS, "numpy"])
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("models", nargs="*", default=[*MODELS, *NUMPY_STEPS])
+    parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
     print("One step, beyond its op")
     for name, x in (("torch", torch.ones(8)), ("numpy", np.ones(8))):
@@ -108,7 +122,8 @@ def main():
     last_line = max(line for *_, line in train.__code__.co_lines() if line)
     specs = {"watch": None, "name": "cumsum", "line": f"stepping.py:{last_line}"}
     for name in args.models:
-        step, count = numpy_step() if name == "numpy" else training_step(name), STEPS[name]
+        step = NUMPY_STEPS[name]() if name in NUMPY_STEPS else training_step(name)
+        count = STEPS[name]
         specs["step"] = f"step={count + 3}"
         times = {kind: [] for kind in specs}
         for _ in range(args.rounds):  # interleaved, so that drift hits all alike

@@ -77,7 +77,7 @@ def _settings(args: Namespace, program: Program, frontend: Callable[[Session], o
         values=args.record == "values",
         embed_source=args.embed_source,
         disk_budget=args.disk_budget,
-        memory_budget=getattr(args, "memory_budget", None) or Settings.memory_budget,
+        memory_budget=args.memory_budget or Settings.memory_budget,
         watch=args.watch,
         exclude=args.exclude,
         harmless=args.harmless or (),

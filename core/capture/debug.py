@@ -101,14 +101,19 @@ class Debug(Displayable):
         return np.array(self.trace[name].value() if array is None else array)
 
     def inject(self, name: str, array: object) -> None:
-        """Replace a tensor that no op has read yet."""
+        """Replace a tensor that no op has read yet. If its op is next, that runs first."""
+        if self.run.paused and self.run.paused.is_before(name):
+            self.execute("step --after")
         inject(self.run, name, array)
 
     def execute(self, line: str) -> Response:
         """Run any command of the debugger. A failure raises TensorstepError."""
-        response = _executed(self.run.session, line)
-        if self.run.session.done and not self._worker.ended:
+        session = self.run.session
+        response = _executed(session, line)
+        if session.done and not self._worker.ended:
             self._worker.resume()
+        while session.opening:  # what the command has left for its arrival
+            response = _executed(session, session.opening.pop(0))
         return response
 
     def close(self) -> None:
@@ -193,7 +198,6 @@ class _Worker:
             raise without_our_frames(error)
 
     def _wait(self, session: Session) -> None:
-        session.opening.clear()
         if not self._closing:
             self._to_caller.put(None)
             self._to_program.get()

@@ -49,14 +49,13 @@ class Delivery:
         if site.phase is Phase.OPTIMIZER and site.role is not Role.VARIABLE:
             self._optimizer_matched |= any(w.optimizer is None and w.looks for w in site.watches)
 
-    def wants_optimizer(self, key: Hashable | None) -> bool:
-        """Whether the ops of this optimizer's step must be traced. Without a key, if in doubt."""
+    def wants_optimizer(self, key: Hashable) -> bool:
+        """Whether the ops of this optimizer's step must be traced. Its results are cheaper."""
         wishes = {w.optimizer for w in self.watches if w.looks and (w.active or not w.optimizer)}
         if True in wishes or None not in wishes:
             return True in wishes
         self._optimizer_steps[key] += 1
-        unknown = key is None or self._optimizer_steps[key] <= _SCOUTED_STEPS
-        return unknown or self._optimizer_matched
+        return self._optimizer_steps[key] <= _SCOUTED_STEPS or self._optimizer_matched
 
     def before(self, op: Op) -> None:
         self._announced.add(op.site.name)

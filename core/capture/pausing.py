@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
@@ -11,12 +12,14 @@ from typing import TYPE_CHECKING
 
 from tensorstep.core.capture.record import Op
 from tensorstep.core.capture.watch import Watch
-from tensorstep.core.errors import FINDING, describe
+from tensorstep.core.errors import FINDING, UnknownTensorError, describe
 from tensorstep.core.session import on_terminal
 from tensorstep.core.verdict import Stop
 
 if TYPE_CHECKING:
     from tensorstep.core.capture.run import Run
+
+_OUT_OF_COMMANDS = ", as no command was left (`-c delete -c cont` passes later pauses)"
 
 
 @dataclass(eq=False)
@@ -31,6 +34,19 @@ class Pause:
     attended: bool = False  # whether there was anyone to give commands
     detached: bool = False  # whether it is to go on unwatched
     frame: FrameType | None = field(default=None, repr=False)  # on the program's own thread
+
+    def is_before(self, name: str) -> bool:
+        """Whether the name means an output of the op that is about to run, and not an operand."""
+        op = self.op
+        if op is None or op.outputs or any(value.site.name == op.site.name for value in op.inputs):
+            return False
+        return name in op.site.aliases or re.sub(r":\d+$", "", name) == op.site.name
+
+
+def not_made_yet(name: str) -> UnknownTensorError:
+    return UnknownTensorError(
+        f"{name} has not been made yet: the program is paused before its op, which `step` runs"
+    )
 
 
 class Exit(Stop, SystemExit):
@@ -80,7 +96,7 @@ def halt(run: Run, pause: Pause) -> None:
         return
     if give_turn(run, pause):
         return
-    why = "" if run.session.done or run.session.script is None else ", as no command was left"
+    why = "" if run.session.done or run.session.script is None else _OUT_OF_COMMANDS
     if not pause.attended:
         why = ", at a pause without a terminal (-c gives commands)"
     run.gap(gap := f"the program was quit in step {run.step}{why}")

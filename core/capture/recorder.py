@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from tensorstep.core.capture.settings import GIB, Settings
 from tensorstep.core.model import Array, Stats
 from tensorstep.core.source import Sources
 from tensorstep.core.statistics import kinds_in, statistics
-from tensorstep.core.trace.columns import Columns
+from tensorstep.core.trace.columns import Columns, Form
 from tensorstep.core.trace.framing import ALIGNMENT
 from tensorstep.core.trace.writer import TraceWriter
 from tensorstep.core.wording import format_size
@@ -69,7 +69,8 @@ class Recorder:
         columns = record_columns(records) | self._statistics(records)
         columns["inputs"] = [source.id for record in records for source in record.inputs]
         columns["site"] = self.writer.site_numbers([record.site for record in records])
-        columns["form"] = self.writer.form_numbers([record.form for record in records])
+        forms = cast("list[Form]", [record.form for record in records])  # plain tuples are quicker
+        columns["form"] = self.writer.form_numbers(forms)
         if self._values:
             columns["value"] = [record.position for record in records]
         self.writer.write_chunk(Columns.of(len(records), columns), first_step_row)

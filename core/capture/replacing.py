@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from tensorstep.core.capture.pausing import not_made_yet
 from tensorstep.core.capture.record import Record, Value
 from tensorstep.core.dtypes import is_inexact
-from tensorstep.core.errors import TensorstepError, describe
+from tensorstep.core.errors import TensorstepError, UnknownTensorError, describe
 from tensorstep.core.model import Array, Role
 from tensorstep.core.statistics import kinds_in, statistics
 from tensorstep.core.wording import format_index
@@ -22,11 +23,17 @@ def inject(run: Run, name: str, replacement: object) -> Value:
     """Replace the latest tensor of this name in a paused run, unless an op has read it."""
     if run.paused is None or run.current is not run:
         raise TensorstepError(f"{name} cannot be replaced: the program has ended")
+    if run.paused.is_before(name):
+        raise not_made_yet(name)
     op = run.paused.op
-    is_next = op and not op.outputs and name in (op.site.name, op.site.tensor_name(0))
-    if op and is_next and not any(value.site.name == op.site.name for value in op.inputs):
-        raise TensorstepError(f"{name} has not been made yet; `step` runs its op")
-    record = _unconsumed(run, record_named(run, name), name)
+    views = op.inputs if op and not op.outputs else []
+    try:
+        record = record_named(run, name)
+    except UnknownTensorError:
+        if (variable := _variable(run, name)) is None:
+            raise
+        record, views = variable.record, [variable]
+    record = _unconsumed(run, record, name)
     live = (value for value in _live_values(run, record) if value is not None)
     if (value := next(live, None)) is None:
         raise TensorstepError(
@@ -34,8 +41,7 @@ def inject(run: Run, name: str, replacement: object) -> Value:
             "until an op is about to read it"
         )
     new = _as_array(run, replacement)
-    views = [x for x in op.inputs if x.record is record] if op and not op.outputs else []
-    fitting = (view for view in views if view.shape == new.shape != value.shape)
+    fitting = (x for x in views if x.record is record and x.shape == new.shape != value.shape)
     replace_value(run, value, new, next(fitting, None))
     run.gap(f"{name} was replaced in step {run.step}")
     return value
@@ -80,6 +86,14 @@ def record_named(run: Run, name: str) -> Record:
         if (record.site.name, record.slot) == (tensor.site.name, tensor.slot):
             return record
     raise TensorstepError(f"{name} is from step {tensor.step}, and is no longer in memory")
+
+
+def _variable(run: Run, name: str) -> Value | None:
+    """The tensor in one of the program's variables. A NumPy array is known only as an operand."""
+    if (item := run.session.variables().get(name)) is None:
+        return None
+    operands = run.paused.op.inputs if run.paused and run.paused.op else []
+    return run.value_of(item) or next((x for x in operands if x.array() is item), None)
 
 
 def _latest_first(run: Run, operands: list[Value]) -> Iterator[Record]:

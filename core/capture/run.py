@@ -91,9 +91,8 @@ class Run:
 
         `lent` is set where another thread has handed over its work, and has called `inherit`.
         """
-        if (outer := Run.current) and outer.thread != self.thread and not lent:
-            remedy = "; close the run of ts.debug first" if outer.abandon else ""
-            raise TensorstepError(f"tensorstep is already watching another thread{remedy}")
+        if Run.current and not lent:
+            Run.current.require_own_thread()
         self.sites.outermost = outermost
         for watch in self.registry.collect("tensorstep_insert_watches", Watch, run=self):
             self._guarded(f"{watch.name} of {self.registry.owner(watch)}", partial(self.add, watch))
@@ -117,6 +116,11 @@ class Run:
         for absence in self.registry.absences():
             self.gap(absence)
         self.busy = False
+
+    def require_own_thread(self) -> None:
+        if self.thread != threading.get_ident():
+            remedy = "; close the run of ts.debug first" if self.abandon else ""
+            raise TensorstepError(f"tensorstep is already watching another thread{remedy}")
 
     def inherit(self) -> None:
         """Take on the active run's lasting watches. A run that was there only for them ends."""
@@ -196,13 +200,8 @@ class Run:
         """A watch has changed what it wants."""
         self._delivery.set(self.watches)
 
-    @property
-    def traces_optimizers(self) -> bool:
-        """Whether anyone may need an optimizer's ops. Checking its results is much cheaper."""
-        return self.traces_optimizer(None)
-
     def traces_optimizer(self, key: Hashable) -> bool:
-        """The same for the step that one optimizer, told from others by `key`, now begins."""
+        """Whether anyone needs the ops of the step that the optimizer of this `key` now begins."""
         return self.recorder is not None or self._delivery.wants_optimizer(key)
 
     # What backends report
@@ -312,10 +311,13 @@ class Run:
 
     def gap(self, text: str) -> None:
         """Something was not seen, or ran differently. The closing line says so."""
-        if self.abandon and self.paused and "other threads" in text:
-            return  # what the caller of ts.debug does meanwhile is no part of the program
         if text not in self.outcome.gaps and len(self.outcome.gaps) < _MOST_GAPS:
             self.outcome.gaps.append(text)
+
+    def other_thread_ran(self) -> None:
+        """A backend has noticed ops on a thread that is not watched."""
+        if not (self.abandon and self.paused):  # the caller of ts.debug is no part of the program
+            self.gap("ops on other threads were not seen")
 
     def alert(self, text: str) -> None:
         """A gap that the user should hear of at once."""

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from tensorstep.core.capture.pausing import Pause, not_made_yet
 from tensorstep.core.capture.record import Record, Value
 from tensorstep.core.capture.recorder import record_columns
 from tensorstep.core.capture.run import Run
@@ -13,7 +14,7 @@ from tensorstep.core.errors import NotRecordedError
 from tensorstep.core.model import Array, Role, Stats
 from tensorstep.core.trace.columns import Columns, Form, stats_columns
 from tensorstep.core.trace.reader import read_tstep
-from tensorstep.core.trace.trace import Trace, TraceTensor
+from tensorstep.core.trace.trace import Tensors, Trace, TraceTensor
 from tensorstep.core.wording import format_size
 
 
@@ -99,6 +100,13 @@ def _trace_of(records: Iterable[Record]) -> tuple[Trace, dict[int, int]]:
 
 
 class _LiveTrace(Trace):
+    pause: Pause | None = None
+
+    def executions(self, name: str) -> Tensors:
+        if self.pause and self.pause.is_before(name) and name not in self:
+            raise not_made_yet(name)
+        return super().executions(name)
+
     def why_no_value(self, row: int) -> str:
         reason = super().why_no_value(row)
         if "was not kept" not in reason:
@@ -136,7 +144,9 @@ def _with_values(trace: Trace, run: Run, records: dict[int, Record]) -> Trace:
         return trace.read(row, index)
 
     parts = {name: getattr(trace, name) for name in Trace.__dataclass_fields__}
-    return replace(_LiveTrace(**parts), columns=Columns(trace.columns.count, column), read=read)
+    live = replace(_LiveTrace(**parts), columns=Columns(trace.columns.count, column), read=read)
+    live.pause = run.paused and Pause(run.paused.op)  # without the program's frame
+    return live
 
 
 def _no_value(row: int, index: Any) -> Array:

@@ -11,12 +11,12 @@ from tensorstep.core.extensions import Command, Result, View
 from tensorstep.core.manual import node_names
 from tensorstep.core.session import Session
 from tensorstep.plugins.stepper.breakpoints import Breakpoint
-from tensorstep.plugins.stepper.movers import breakpoints_of, replay_of
+from tensorstep.plugins.stepper.movers import breakpoints_of, replay_of, with_file
 from tensorstep.plugins.stepper.spec import SPEC_HELP
 
 _HELP = f"""Set a breakpoint, or list them.
 
-It pauses before its op; with a condition, after it. A line, scope, step or phase pauses once each
+It pauses before its op; with a condition, after it. A line, module, step or phase pauses once each
 time that it is entered.
 {SPEC_HELP}"""
 
@@ -53,7 +53,7 @@ class BreakpointList(Result):
 def _break(session: Session, args: Namespace) -> BreakpointList:
     if args.spec is None:
         return _list(session)
-    watch = Breakpoint(args.spec, after=args.after, temporary=args.temporary)
+    watch = Breakpoint(with_file(session, args.spec), after=args.after, temporary=args.temporary)
     watch.spec.test(session)
     if run := session.run:
         run.add(watch)

@@ -1,6 +1,6 @@
 """Breakpoints: watches that pause where a Spec applies."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from difflib import get_close_matches
 
 from tensorstep.core.capture.record import Op, Value
@@ -8,7 +8,7 @@ from tensorstep.core.capture.run import Run
 from tensorstep.core.capture.watch import Listener, Watch, is_naming
 from tensorstep.core.errors import NotRecordedError, TensorstepError, describe
 from tensorstep.core.filter import Filter
-from tensorstep.core.model import Phase, Site
+from tensorstep.core.model import Site
 from tensorstep.core.wording import counted
 from tensorstep.plugins.stepper.spec import Spec, is_same_file
 
@@ -76,7 +76,8 @@ class Breakpoint(Placed):
         super().__init__(spec)
         self.temporary = temporary
         self.problem: str | None = None  # why the condition failed at the latest hit
-        self._entry: tuple[Site, int] | None = None  # the op and step by which a region was entered
+        self._entry: Hashable | None = None  # by which op a region was entered,
+        self._entered_in: int | None = None  # and in which step
         self._checked = 0  # records before this one do not lie outside the region
         if after or self.spec.condition:
             self.pause_after = self._passes
@@ -87,19 +88,18 @@ class Breakpoint(Placed):
         """A region in which the program stands has been entered already."""
         super().added(run)
         if run.paused and (op := run.paused.op) and self._armed and self._covers(op.site):
-            self._entry, self._checked = (op.site, run.step), run.count
+            self._entry, self._entered_in = self.spec.entry(op.site), run.step
+            self._checked = run.count
 
     def _enters(self, op: Op) -> bool:
         if not self.spec.is_region or self.run is None:
             return True
-        now = op.site, self.run.step
-        inside = self._entry is not None and self._entry[1] == now[1] and self._has_stayed(self.run)
+        entry = self.spec.entry(op.site)
+        inside = self._entered_in == self.run.step and self._has_stayed(self.run)
         self._checked = self.run.count
-        if inside and not (
-            self.spec.line and now == self._entry and op.site.phase is Phase.FORWARD
-        ):
+        if inside and (entry is None or entry != self._entry):
             return False
-        self._entry = now
+        self._entry, self._entered_in = entry, self.run.step
         return True
 
     def _has_stayed(self, run: Run) -> bool:

@@ -35,6 +35,7 @@ class Live(Mover, Listener):
         self._problem: str | None = None  # why the filter of `run -f` failed
         self._silenced: list[Watch] = []
         self._commanded = False  # whether the coming pause answers a command
+        self._then: tuple[Site, str] | None = None  # a command that waits for this op to run
         self._reasons: list[str] = []
 
     @property
@@ -66,6 +67,14 @@ class Live(Mover, Listener):
 
     def step(self, times: int) -> None:
         self._towards(goals.after_ops(times))
+
+    def complete_op(self, then: str | None = None) -> None:
+        """Pause once an op has run, and there execute the command `then` if it is this op."""
+        pause = self._run.paused
+        site = pause.op.site if pause and pause.op and not pause.op.outputs else None
+        self._then = (site, then) if site and then else None
+        # An op may have no output, and then nothing is reported of it.
+        self._go([Watch(self._each_op.tensors, pause=site is not None, pause_after=True, name="")])
 
     def next_line(self) -> None:
         site = self._site()
@@ -126,12 +135,20 @@ class Live(Mover, Listener):
             self._silenced = []
             run.refresh()
         self._report_undecided(steps)
+        then, self._then = self._then, None
+        if then and pause.op and pause.op.outputs and pause.op.site.name == then[0].name:
+            run.session.opening = [then[1]]
+            return
+        if then:
+            notice(f"{then[0].name} made no tensor, so nothing was replaced")
         if run.finished or not (commanded or self._reasons or pause.causes):
             return
-        if commanded or run.session.interactive:
-            arrived = steps and not pause.finding and steps.listing
-            run.session.opening = ["where -b", *([arrived] if arrived else [])]
-        elif run.settings.show and not run.abandon:  # a script's output is its commands' alone
+        listing = [steps.listing] if steps and steps.listing and not pause.finding else []
+        if run.abandon:  # the caller of ts.debug asks for the position if it wants it
+            run.session.opening = listing
+        elif commanded or run.session.interactive:
+            run.session.opening = ["where -b", *listing]
+        elif run.settings.show:  # a script's output is its commands' alone
             run.settings.show(run.session.render(self.position()))
 
     def finish(self, error: BaseException | None) -> None:
@@ -192,7 +209,7 @@ class Live(Mover, Listener):
         for watch in pause.causes:
             if problem and watch in self._own:
                 reasons.append(problem)
-            elif watch is not self._each_op:
+            elif watch.name or watch not in self._own:
                 reasons.append(reason_for(self.breakpoints, watch))
             if isinstance(watch, Breakpoint):
                 watch.hits += 1

@@ -14,7 +14,7 @@ from tensorstep.core.session import Session
 from tensorstep.plugins.stepper.breakpoints import Breakpoint
 from tensorstep.plugins.stepper.live import Live, live_of
 from tensorstep.plugins.stepper.mover import Mover, Steps
-from tensorstep.plugins.stepper.movers import mover_of, replay_of
+from tensorstep.plugins.stepper.movers import mover_of, replay_of, with_file
 from tensorstep.plugins.stepper.position import Position
 from tensorstep.plugins.stepper.replay import Replay
 from tensorstep.plugins.stepper.spec import SPEC_HELP, Spec
@@ -54,7 +54,13 @@ def _forwards(move: Move) -> Callable[[Session, Namespace], Position | None]:
 
 @_forwards
 def _step(mover: Mover, session: Session, args: Namespace) -> Position | None:
-    return mover.step(args.count or args.times)
+    times = args.count or args.times
+    if args.after and times > 1:
+        raise TensorstepError("--after runs one op, so it takes no count")
+    if args.after and isinstance(mover, Live):  # a cursor always sees its op's outputs
+        mover.complete_op()
+        return None
+    return mover.step(times)
 
 
 @_forwards
@@ -119,7 +125,7 @@ def _detach(session: Session, args: Namespace) -> None:
 def _target(session: Session, text: str | None, *, before: bool) -> Breakpoint | None:
     if text is None:
         return None
-    (spec := Spec(text)).test(session)
+    (spec := Spec(text := with_file(session, text))).test(session)
     return Breakpoint(text, after=not (before or spec.is_region), temporary=True)
 
 
@@ -144,6 +150,11 @@ def _count_arguments(parser: ArgumentParser) -> None:
     add("-t", "--num_times", dest="times", type=_positive, default=1, metavar="N", help="N ops")
 
 
+def _step_arguments(parser: ArgumentParser) -> None:
+    _count_arguments(parser)
+    parser.add_argument("-a", "--after", action="store_true", help="pause once the op has run")
+
+
 def _cont_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("target", nargs="?", metavar="TARGET", help="as for `break`")
     parser.add_argument("-b", "--before", action="store_true", help="pause before the target's op")
@@ -166,14 +177,14 @@ def _run_arguments(parser: ArgumentParser) -> None:
 
 
 COMMANDS = [
-    Command("step", _step, "Run one op.", ["s", "st"], _count_arguments),
+    Command("step", _step, "Run one op.", ["s", "st"], _step_arguments),
     Command("next", _next, "Go on to the next source line.", ["n"]),
-    Command("finish", _finish, "Go on until the module is left.", ["fin"]),
+    Command("finish", _finish, "Go on until the module is left.", ["fin", "return"]),
     Command(
         "cont",
         _cont,
         _CONT_HELP,
-        ["c", "ct", "continue"],
+        ["c", "ct", "continue", "until"],
         _cont_arguments,
         node_names,
         rest="target",

@@ -1,6 +1,6 @@
 """Moves a cursor through a trace, in either direction."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from copy import copy
 from dataclasses import fields
 from functools import cached_property
@@ -9,7 +9,7 @@ import numpy as np
 
 from tensorstep.core.errors import NotRecordedError, TensorstepError
 from tensorstep.core.filter import Filter
-from tensorstep.core.model import NAN, NON_FINITE, Array, Phase, Tensor
+from tensorstep.core.model import NAN, NON_FINITE, Array, Tensor
 from tensorstep.core.session import Session
 from tensorstep.core.trace.columns import Columns
 from tensorstep.core.trace.trace import Tensors, Trace, TraceTensor
@@ -197,11 +197,11 @@ class Replay(Mover):
             return np.flatnonzero(chosen)
         inside, steps = chosen[ops.stops], ops.steps[ops.stops]
         enters = inside & ~np.append(False, inside[:-1] & (steps[1:] == steps[:-1]))
-        if spec.line and enters.any():  # a loop may come round to the line without leaving it
-            rows = ops.starts[ops.stops]
-            sites = ops.trace.columns["site"][rows]
-            forward = ops.trace.rows_where(lambda site: site.phase is Phase.FORWARD)[rows]
-            enters |= inside & forward & (sites == sites[enters][np.cumsum(enters) - 1])
+        if enters.any():
+            numbers: dict[Hashable, int] = {None: 0}
+            by_site = [numbers.setdefault(spec.entry(s), len(numbers)) for s in ops.trace.sites]
+            entries = np.array(by_site)[ops.trace.columns["site"][ops.starts[ops.stops]]]
+            enters |= inside & (entries > 0) & (entries == entries[enters][np.cumsum(enters) - 1])
         return ops.stops[enters]  # type: ignore[no-any-return]
 
     def _screened(self, ops: Array, test: Filter | None) -> Array:

@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from pathlib import PurePath
 
 from tensorstep.core.capture.watch import is_naming
@@ -15,8 +15,9 @@ from tensorstep.core.session import Session
 
 SPEC_HELP = """SPEC is any of these, and an op must fit all that are given:
   head/linear          an op, its tensor (head/linear:0), or a module
+  sqrt                 the op of that name, and each such op in a module
   'layers.*/softmax'   a regular expression, which matches from the start of a name
-  model.py:23          a source line
+  model.py:23          a source line; at a pause, 23 is that line of the current file
   op=sqrt              a type of op
   scope=encoder.norm   a module, with the modules inside it
   step=40              a step; step=40:50 and step=40: are ranges, as in Python
@@ -49,12 +50,22 @@ class Spec:
         self._op = compile_pattern(self.op) if self.op else None
         is_pattern = self.name and _IS_PATTERN.search(self.name)
         self._pattern = compile_pattern(self.name or "") if is_pattern else None
-        self._has_forward_ops = False
+        self._has_forward_ops = self._names_module = False  # known once sites have been asked
 
     @property
     def is_region(self) -> bool:
         """Whether it stands for a stretch of ops, and so counts once each time that is entered."""
-        return not (self.name or self.op or self.condition)
+        return not (self.op or self.condition) and (not self.name or self._names_module)
+
+    def entry(self, site: Site) -> Hashable | None:
+        """A region is entered anew, without being left, where this comes round in a loop."""
+        if site.phase is not Phase.FORWARD:
+            return None
+        return (site.name, site.stack) if self.line else site.name if self._is_scoped else None
+
+    @property
+    def _is_scoped(self) -> bool:
+        return bool(self.scope) or self._names_module
 
     def matches(self, site: Site, statement: Statement | None = None) -> bool:
         """Sites must be asked in the order in which they first ran."""
@@ -71,7 +82,7 @@ class Spec:
         ):
             return False
         # A backward op borrows its forward op's line and scope, and is not what the user means.
-        if site.phase is Phase.BACKWARD and self.is_region and (self.line or self.scope):
+        if site.phase is Phase.BACKWARD and self.is_region and (self.line or self._is_scoped):
             return not self._has_forward_ops
         self._has_forward_ops |= site.phase is Phase.FORWARD
         return True
@@ -104,7 +115,14 @@ class Spec:
             return True
         if self._pattern:
             return self._pattern.match(site.tensor_name(0)) is not None
-        return not is_naming(site) and is_within(site.scope, name)
+        if is_naming(site):
+            return False
+        if is_within(site.scope, name):
+            self._names_module = True
+            return True
+        # Outside modules `sqrt` and `sqrt_1` are names, and each means one op.
+        is_nameless = bool(site.scope) or site.op != name
+        return is_nameless and site.phase is Phase.FORWARD and site.op.rstrip("_") == name
 
     def _is_op(self, op: str) -> bool:
         """`sqrt` is also `sqrt_`, and `sqrt_backward` each op of that gradient."""

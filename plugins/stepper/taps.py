@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
+from numbers import Number
 from types import SimpleNamespace
 from typing import Any
 
@@ -22,6 +23,25 @@ from tensorstep.plugins.stepper.breakpoints import Placed
 _PYPLOT = "matplotlib.pyplot"
 
 
+class Context(SimpleNamespace):
+    """Keeps what is set on it, as attributes or as items."""
+
+    def __getitem__(self, key: str) -> Any:
+        return vars(self)[key]
+
+    def __setitem__(self, key: str, value: object) -> None:
+        vars(self)[key] = value
+
+    def __contains__(self, key: str) -> bool:
+        return key in vars(self)
+
+    def get(self, key: str, default: object = None) -> Any:
+        return vars(self).get(key, default)
+
+    def setdefault(self, key: str, default: object = None) -> Any:
+        return vars(self).setdefault(key, default)
+
+
 class Tap(Placed):
     """Calls `function(context, array)`. It lasts until `remove`, or the end of a `with` block.
 
@@ -32,7 +52,7 @@ class Tap(Placed):
         if not callable(function):
             raise TensorstepError(f"a tap needs a function of (context, value), not {function!r}")
         super().__init__(pattern)
-        self.context = SimpleNamespace()
+        self.context = Context()
         self.lasting = self.replaces = True
         self.after, self.name = self._call, f"the tap on {self.spec.text}"
         self._function = function
@@ -84,10 +104,10 @@ class Tap(Placed):
         drawn = sorted(_figure_numbers() - before)
         figures = [sys.modules[_PYPLOT].figure(number) for number in drawn]
         if is_figure(result):
-            figures, result = list(dict.fromkeys([result, *figures])), None
+            figures = list(dict.fromkeys([result, *figures]))
         for number, figure in enumerate(figures):
             show_figure(_FigureKey((self, value.name, number)), figure)
-        if result is not None and self.run:
+        if self.run and _is_replacement(result, array):
             replace_value(self.run, value, result)
             self.run.gap(f"{self.name} replaced values")
 
@@ -95,6 +115,13 @@ class Tap(Placed):
 class _FigureKey(tuple[Tap, str, int]):
     def __str__(self) -> str:
         return self[1]
+
+
+def _is_replacement(result: object, old: Array) -> bool:
+    """A lambda also hands back what `plt.hist` or `file.write` gave it, which is no new value."""
+    if isinstance(result, list):
+        return bool(result) and all(isinstance(item, Number | list) for item in result)
+    return hasattr(result, "__array__") or (isinstance(result, float) and not old.ndim)
 
 
 def _figure_numbers() -> set[int]:

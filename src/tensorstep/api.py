@@ -5,7 +5,7 @@ from __future__ import annotations
 import atexit
 import os
 import sys
-import threading
+from argparse import Namespace
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from functools import partial
@@ -127,8 +127,10 @@ def set_trace() -> None:
         return
     run = _run_of_this_thread()
     if run.settings.frontend is None:
-        name = "tui" if on_terminal() else "notebook" if "ipykernel" in sys.modules else "plain"
-        run.settings.frontend = run.registry.frontend(name)
+        from tensorstep.frontends.cli import choose_frontend
+
+        ui = "notebook" if "ipykernel" in sys.modules and not on_terminal() else None
+        run.settings.frontend = choose_frontend(run.registry, Namespace(ui=ui, commands=None))
         run.settings.attended = True  # as pdb does, it takes commands from piped input too
         if run.settings.ambient:
             run.settings.keep_going = False
@@ -159,9 +161,7 @@ def open(path: str | os.PathLike[str]) -> Trace:
 def _run_of_this_thread() -> Run:
     """The active run; or a new one, which lasts until the program exits."""
     if run := Run.current:
-        if run.thread != threading.get_ident():
-            remedy = "; close the run of ts.debug first" if run.abandon else ""
-            raise TensorstepError(f"tensorstep is watching another thread{remedy}")
+        run.require_own_thread()
         return run
     run = Run(Registry(), Settings(ambient=True, keep_going=True, show=_show))
     run.start(None)

@@ -152,7 +152,7 @@ def test_a_plugin_sets_breakpoints(net):
     "spec, hint",
     [
         ("head/liner", "head/linear"),
-        ("relu", "op=relu"),
+        ("rellu", "block/relu_"),
         ("op=tahn", "tanh"),
         ("scope=blok", "block"),
         ("net.py:1", "the nearest lines with ops are net.py:"),

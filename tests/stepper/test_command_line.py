@@ -104,7 +104,7 @@ def test_a_torch_program_is_repaired_and_trains_on(terminal):
 
 def test_an_empty_line_repeats_and_the_end_of_input_quits(shell, terminal):
     user = terminal("--step", "-o", "a.tstep", shell.write("program.py", COUNTING))
-    assert "after ones" in user.screen()
+    assert "before ones" in user.screen()
     assert "before mul" in user.type("step")
     assert "before add" in user.type("")
     user.type("lt")
@@ -258,3 +258,16 @@ def test_detach_leaves_no_mode_and_finishes_the_trace(shell, place):
 def test_at_harm_the_program_stops_unless_it_is_told_to_go_on(shell, command, goes_on):
     ran = shell.run(PROGRAMS / "torch/std_of_one.py", "-c", command)
     assert (ran.status, "epoch 1" in ran.out) == (3, goes_on)
+
+
+def test_a_script_injects_at_the_op_itself(shell):
+    commands = script("inject mul `mul:0` * 0", "delete", "cont")
+    ran = shell.run(COUNTING, "--break", "mul", "--ui", "json", *commands)
+    injection, _, result, _ = ran.out.splitlines()
+    assert (json.loads(injection)["stats"]["max"], result, ran.status) == (0, "result 7.0", 0)
+
+
+def test_set_trace_opens_the_projects_frontend(shell):
+    shell.write("pyproject.toml", '[tool.tensorstep]\nui = "json"')
+    ran = shell.python(shell.write("program.py", SET_TRACE), input="where\n")
+    assert json.loads(ran.out.splitlines()[-1])["name"] == "add"

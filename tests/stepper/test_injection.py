@@ -98,7 +98,7 @@ def test_bfloat16_and_a_tensor_as_the_new_value():
         ("block/add:0", np.zeros((3, 4)), r"already been consumed by tanh at net.py:\d+"),
         ("block.up/linear:0", np.zeros((3, 4)), "already been consumed by block/relu_"),
         ("block.up.weight", np.zeros((4, 4)), "already been consumed by block.up/linear"),
-        ("head/linear:0", np.zeros((3, 2)), "has not been made yet"),
+        ("head/linear:0", np.zeros(3), r"head/linear:0 has shape \[3, 2\]"),
         ("tahn:0", np.zeros((3, 4)), "did you mean tanh:0"),
     ],
 )
@@ -165,3 +165,60 @@ def test_a_spoilt_value_is_blamed_and_the_user_may_go_on():
     assert w.tolist() == pytest.approx([0.9, 0.9])
     with pytest.raises(ts.TensorstepError, match="has ended"):
         run.inject("add:0", [1, 1])
+
+
+@pytest.mark.parametrize("by_command", [False, True])
+def test_an_injection_at_the_op_itself_runs_it_first(by_command):
+    weight = torch.arange(3.0, requires_grad=True)
+    run = ts.debug(lambda: (weight * 2).square().sum().backward(), breakpoints=["mul"])
+    for look in (lambda: run.value("mul"), lambda: run.execute("pt mul:0")):
+        with pytest.raises(ts.TensorstepError, match="has not been made yet"):
+            look()
+    if by_command:
+        assert run.execute("inject mul `mul:0` + 1").result.name == "mul:0"
+    else:
+        run.inject("mul", weight * 2 + 1)
+    assert (run.value("mul").tolist(), run.step(), run.op) == ([1, 3, 5], ts.PAUSED, "pow")
+    run.cont()
+    assert weight.grad.tolist() == [4, 12, 20]
+
+
+def test_an_injection_at_an_op_without_output_goes_no_further(capsys):
+    run = ts.debug(lambda: torch.ones(1).item() + torch.zeros(1), breakpoints=["item"])
+    run.execute("inject item 3")
+    assert (run.op, "nothing was replaced" in capsys.readouterr().err) == ("zeros", True)
+
+
+@pytest.mark.parametrize("library", [np, torch])
+def test_a_variable_names_its_tensor(library):
+    def main():
+        whole = library.zeros(4)
+        part = whole[1:3]
+        library.exp(part)
+        return whole
+
+    run = ts.debug(main, breakpoints=["exp"])
+    run.inject("part", [1, 2])
+    run.cont()
+    assert run.result.tolist() == [0, 1, 2, 0]
+
+
+@pytest.mark.parametrize("foreach", [False, True])
+def test_injections_in_backward_and_in_the_optimizer_equal_a_plain_reference(net, foreach):
+    reference = net.build()
+    reference.head.bias.register_hook(torch.ones_like)
+
+    def scale_gradient(module, operands):
+        operands[0].register_hook(lambda gradient: gradient * 3)
+
+    reference.head.register_forward_pre_hook(scale_gradient)
+    net.train(reference, 1, foreach=foreach)
+    model, places = net.build(), ["head/linear_backward.mm", "phase=optimizer"]
+    run = ts.debug(net.train, model, 1, foreach=foreach, breakpoints=places)
+    run.execute("inject head/linear_backward.mm `head/linear_backward.mm:0` * 3")
+    run.cont()
+    run.inject("head.bias.grad", torch.ones(2))
+    assert run.cont() is ts.FINISHED
+    for ours, theirs in zip(model.parameters(), reference.parameters(), strict=True):
+        assert torch.equal(ours, theirs)
+        assert torch.equal(ours.grad, theirs.grad)

@@ -80,3 +80,24 @@ def test_a_tap_that_never_matched_is_reported(capsys):
 def test_a_bad_tap_is_refused(pattern, function):
     with pytest.raises(ts.TensorstepError):
         ts.tap(pattern, function)
+
+
+def test_a_context_also_takes_items():
+    def count(context, value):
+        context["count"] = context.get("count", 0) + 1
+        context.setdefault("values", []).append(value.item())
+
+    with ts.tap("op=ones", count) as tap:
+        torch.ones(1), torch.ones(1)
+    assert (tap.context.count, tap.context["values"], "x" in tap.context) == (2, [1, 1], False)
+
+
+@pytest.mark.parametrize("draw", ["hist", "plot"])
+def test_what_pyplot_returns_replaces_nothing(tmp_path, monkeypatch, capsys, draw):
+    from matplotlib import pyplot
+
+    monkeypatch.chdir(tmp_path)
+    with ts.tap("ones", lambda context, value: getattr(pyplot, draw)(value)):
+        assert torch.ones(2).tolist() == [1, 1]
+    assert "failed" not in capsys.readouterr().err
+    assert len(list(tmp_path.rglob("*.png"))) == 1
