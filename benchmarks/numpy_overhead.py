@@ -66,7 +66,7 @@ def work():
 {body}
         return time.process_time() - start
 with {outer}:
-    print(min(work() for _ in range({rounds})))
+    print(min([work() for _ in range({rounds})]))
 """
 NOTHING = "contextlib.nullcontext()"
 RUN = ["-m", "tensorstep", "run"]

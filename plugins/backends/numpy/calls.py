@@ -15,6 +15,11 @@ def _names(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
+NEVER_OPS = _names(  # among Python's builtins
+    "super len range enumerate zip isinstance issubclass hasattr getattr setattr type id iter "
+    "next locals globals vars dir eval exec breakpoint list tuple dict set sorted reversed map "
+    "filter open slice"
+)
 _ROLES = {
     Role.ALLOCATE: _names("empty empty_like ndarray"),
     Role.CHECK: _names("isnan isinf isfinite isposinf isneginf isna isnull notna notnull"),
@@ -143,6 +148,8 @@ class Kinds:
             or type(owner if owner is not None else function).__module__
         )
         name, package = str(subject.__name__), str(module).partition(".")[0]
+        if package == "builtins" and name in NEVER_OPS:
+            return None
         writes = cls is _BUILT_IN and function in _IN_PLACE
         if package == "_operator":
             name = (_IN_PLACE[function] if writes else name).rstrip("_").replace("truediv", "div")

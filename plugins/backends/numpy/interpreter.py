@@ -10,10 +10,11 @@ import inspect
 import operator
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, lru_cache, partial
 from itertools import count
-from types import CodeType, FrameType
+from types import CodeType, FrameType, MethodDescriptorType
 from typing import Any
 
 SUPPORTED = sys.implementation.name == "cpython" and sys.version_info < (3, 14)
@@ -28,6 +29,7 @@ _SYMBOLS = {
     "@": "matmul", "&": "and", "|": "or", "^": "xor", "<<": "lshift", ">>": "rshift",
 }  # fmt: skip
 _COMPARISONS = {"<": "lt", "<=": "le", ">": "gt", ">=": "ge", "==": "eq", "!=": "ne"}
+_INDEXED = {"BINARY_SUBSCR": 0, "STORE_SUBSCR": 1, "STORE_SLICE": 1}
 _MAKERS: dict[str, tuple[int, Callable[..., partial[Any]]]] = {
     "UNARY_NEGATIVE": (1, lambda a: partial(operator.neg, a)),
     "UNARY_INVERT": (1, lambda a: partial(operator.invert, a)),
@@ -49,6 +51,7 @@ class Operation:
     make: Callable[..., partial[Any] | None]  # the operation as a call, from its slots' objects
     done: int  # the offset of the instruction after it
     result: range  # its slot by then, if it has one
+    container: int | None  # which of its objects is indexed
 
 
 @dataclass(frozen=True)
@@ -80,7 +83,8 @@ def layout_of(code: CodeType) -> Layout | None:
                 top += now.arg or 0  # PRECALL is said to pop the arguments, and does not
             slots = range(top - found[0], top)
             result = slots[:0] if now.opname.startswith("STORE") else slots[:1]
-            operation = Operation(now.offset, slots, found[1], following.offset, result)
+            indexed = _INDEXED.get(now.opname)
+            operation = Operation(now.offset, slots, found[1], following.offset, result, indexed)
             operations[start] = operations[now.offset] = operation
             names = () if now.opname == "CALL" else names
     return Layout(operations, list(loops.values()), base + code.co_stacksize)
@@ -169,6 +173,9 @@ def _maker(now: dis.Instruction, names: tuple[str, ...]) -> tuple[int, Callable[
 
 
 def _call(items: tuple[Any, ...], names: tuple[str, ...]) -> partial[Any] | None:
+    if type(items[0]) is MethodDescriptorType and len(items) > len(names) + 1:
+        with suppress(TypeError):  # bound, as a probe gets it, its owner is not an argument
+            items = (items[0].__get__(items[1]), *items[2:])
     split = len(items) - len(names)
     return _unpacked_call(items[0], items[1:split], dict(zip(names, items[split:], strict=True)))
 

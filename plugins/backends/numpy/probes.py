@@ -11,7 +11,7 @@ import builtins
 import math
 import operator
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from types import BuiltinFunctionType
 from typing import TYPE_CHECKING, Any
@@ -36,7 +36,7 @@ def is_plain(a: Any, b: Any = 0) -> bool:
     )
 
 
-def is_plain_call(function: Any, args: tuple[Any, ...]) -> bool:
+def is_plain_call(function: Any, args: Sequence[Any]) -> bool:
     """Whether it is Python's own function on Python's own finite numbers and text."""
     if type(function) is BuiltinFunctionType:
         owner = function.__self__

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from tensorstep.core.source import parse_quietly, silenced_warnings
+from tensorstep.plugins.backends.numpy.calls import NEVER_OPS
 from tensorstep.plugins.backends.numpy.probes import Probe
 
 _OPERATORS = {
@@ -22,11 +23,6 @@ _OPERATORS = {
 }  # fmt: skip
 # These decorators compile a function from its bytecode.
 _COMPILERS = re.compile(r"jit|numba|vectorize|stencil|cfunc|overload|intrinsic|kernel|compile")
-_NEVER_OPS = frozenset(
-    "super len range enumerate zip isinstance issubclass hasattr getattr setattr type id iter "
-    "next locals globals vars dir eval exec breakpoint list tuple dict set sorted reversed map "
-    "filter open slice".split()
-)
 _LOAD_NUMPY = frozenset("numpy scipy pandas sklearn matplotlib torch tensorflow keras jax".split())
 _PLACEHOLDER = "\0tensorstep "
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
@@ -189,7 +185,7 @@ class _Rewriter(ast.NodeTransformer):
         if isinstance(function, ast.Attribute):
             return function.attr in self._own and function.attr not in _LIBRARY_VERBS
         return isinstance(function, ast.Name) and (
-            function.id in _NEVER_OPS or function.id in self._own
+            function.id in NEVER_OPS or function.id in self._own
         )
 
     def visit_FormattedValue(self, node: ast.FormattedValue) -> ast.AST:

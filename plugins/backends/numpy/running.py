@@ -10,7 +10,7 @@ from tensorstep.core.capture.run import Clock, Run
 from tensorstep.plugins.backends.numpy import interpreter
 from tensorstep.plugins.backends.numpy.loading import Instrumenter, functions_made_by, is_generated
 from tensorstep.plugins.backends.numpy.ops import Ops
-from tensorstep.plugins.backends.numpy.probes import Probe, is_plain
+from tensorstep.plugins.backends.numpy.probes import Probe, is_plain, is_plain_call
 from tensorstep.plugins.backends.numpy.rewrite import is_instrumented
 
 
@@ -128,9 +128,15 @@ class _Follower:
             self._count_loops(offset)
         if operation := self._operations.get(offset):
             items = self._read(operation.slots)
-            if not is_plain(*items[:2]) and (call := operation.make(*items)):
+            if not self._is_plain(operation, items) and (call := operation.make(*items)):
                 self._ops.begin(self._probe, call, frame)
                 self._open = self._probe.pending and operation
+
+    def _is_plain(self, operation: interpreter.Operation, items: list[Any]) -> bool:
+        if operation.container is not None:
+            return not issubclass(type(items[operation.container]), np.ndarray)
+        following = self._ops.arrays.following
+        return is_plain(*items[:2]) or (not following and is_plain_call(items[0], items[1:]))
 
     def _count_loops(self, offset: int) -> None:
         loops = self._ops.loops
