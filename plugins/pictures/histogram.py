@@ -51,7 +51,7 @@ class Distribution(Result):
         if not is_inexact(self.tensor.array.dtype) and not self.by_magnitude:
             ends = [(int(low), int(high) - 1) for low, high in pairwise(edges)]
             return [str(low) if low >= high else f"{low} to {high}" for low, high in ends]
-        for digits in range(3, 18):  # as few as tell the edges apart
+        for digits in range(5, 18):  # enough to tell the edges apart; with 3, 1500 is 1.5e+03
             texts = [format_figure(edge, digits) for edge in edges]
             if len(set(texts)) == len(set(edges)):
                 break

@@ -65,6 +65,7 @@ def test_hist_counts_as_numpy_does():
         ),
         ("hist x", [2.5, 2.5, np.inf], {"2.5": 2, "Inf": 1}),
         ("hist x", [np.nan], {"NaN": 1}),
+        ("hist x -b 2", [1000.0, 3000.0], {"1000 to 2000": 1, "2000 to 3000": 1}),
         ("hist x", [True, False, True], {"0": 1, "1": 2}),
         ("hist x -b 2", [0, 4, 5, 9, 9], {"0 to 4": 2, "5 to 9": 3}),
         ("hist x", [3 + 4j], {"5": 1}),
