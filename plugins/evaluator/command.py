@@ -111,4 +111,6 @@ def _complete(session: Session, word: str) -> list[str]:
     return sorted(session.namespace())
 
 
-EVAL = Command("eval", _evaluate, _HELP, ["ev"], _arguments, _complete, rest="expression")
+EVAL = Command(
+    "eval", _evaluate, _HELP, ["ev", "p", "pp"], _arguments, _complete, rest="expression"
+)

@@ -115,5 +115,5 @@ def test_values_are_cached_within_a_bound(bench):
 
 def test_exit_in_an_expression_leaves_stdin_open(dump, monkeypatch):
     monkeypatch.setattr("sys.stdin", stdin := io.StringIO())
-    assert "`quit`" in dump.error("eval exit()")
+    assert "`quit`" in dump.error("p exit()")
     assert not stdin.closed
