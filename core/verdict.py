@@ -4,6 +4,8 @@ from dataclasses import asdict, dataclass, field
 from enum import StrEnum
 from typing import Any
 
+from tensorstep.core.document import Document
+from tensorstep.core.extensions import Result, View
 from tensorstep.core.model import Frame, Phase, Tensor
 
 
@@ -111,7 +113,7 @@ class Failure:
 
 
 @dataclass
-class Outcome:
+class Outcome(Result):
     """Everything that is known about a run apart from its tensors."""
 
     ops: int = 0
@@ -122,6 +124,11 @@ class Outcome:
     match: Place | None = None  # the first tensor that passed a filter which stops the run
     absorbed: list[Birth] = field(default_factory=list)  # the first birth of each harmless site
     gaps: list[str] = field(default_factory=list)  # what was not seen, or ran differently
+
+    def document(self, view: View) -> Document:
+        """The closing line where no plugin has judged the run."""
+        parts = [f"{self.ops:,} ops seen, and not checked for NaN or Inf", *self.gaps]
+        return Document.of(f"tensorstep: {'; '.join(parts)}.")
 
     def as_json(self) -> dict[str, Any]:
         culprit = self.verdict.culprit if self.verdict else None

@@ -139,7 +139,9 @@ class _TraceFile:
 
     def _column(self, name: str) -> Array:
         dtype = np.dtype(COLUMNS[name][0])
-        packed = b"".join([getattr(chunk, name) for chunk in self._chunks])
+        parts = [np.frombuffer(getattr(chunk, name), np.uint8) for chunk in self._chunks]
+        packed = np.concatenate(parts or [np.empty(0, np.uint8)])  # faster than bytes.join
+        packed.flags.writeable = False
         count = self._columns.count
         expected = int(self._columns["input_count"].sum()) if name == "inputs" else count
         if len(packed) != expected * dtype.itemsize:

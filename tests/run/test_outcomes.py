@@ -131,3 +131,8 @@ def test_bad_input_gets_one_line_and_nothing_runs(shell, arguments, cause):
     assert (ran.status, ran.out, len(ran.err.splitlines())) == (2, "", 1)
     assert cause in ran.err
     assert notes.read_text() == "mine"
+
+
+def test_without_blame_the_closing_line_claims_nothing(shell):
+    ran = shell.run(HARMED, "-p", "no:blame")
+    assert ran.status == 5 and "not checked for NaN or Inf" in ran.err.splitlines()[-1]
