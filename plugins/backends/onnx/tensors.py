@@ -92,7 +92,7 @@ def stored_array(tensor: Any, folder: str) -> Array:
     if dtype.name.startswith(_PACKED):
         return np.asarray(numpy_helper.to_array(made_internal(tensor, folder)))
     data = _external_bytes(tensor, folder)[: math.prod(shape) * dtype.itemsize]
-    array = np.asarray(data).view(dtype).reshape(shape)
+    array: Array = np.asarray(data).view(dtype).reshape(shape)
     return array if array.flags.aligned else array.copy()
 
 

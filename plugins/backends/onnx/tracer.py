@@ -18,7 +18,7 @@ from tensorstep.core.capture.run import Clock, Run
 from tensorstep.core.capture.tracer import Tracer
 from tensorstep.core.model import Array
 from tensorstep.plugins.backends.onnx import private, tensors
-from tensorstep.plugins.backends.onnx.diverting import diverted
+from tensorstep.plugins.backends.onnx.diverting import divert
 from tensorstep.plugins.backends.onnx.expectations import Expectations
 from tensorstep.plugins.backends.onnx.graphs import Model, parse
 from tensorstep.plugins.backends.onnx.kernels import OwnSession
@@ -81,7 +81,7 @@ class OnnxTracer(Tracer):
                     self._run.other_thread_ran()
             return original(session, *args, **kwargs)
 
-        self._patches.enter_context(diverted(owner, name, patched))
+        divert(self._patches, owner, name, patched)
 
     def _create(self, original: Any, session: Any, /, *args: Any, **kwargs: Any) -> None:
         original(session, *args, **kwargs)
