@@ -311,7 +311,9 @@ class SessionRun:
             self._callables[key] = names, call
         names, call = self._callables[key]
         with suppress(tf.errors.FailedPreconditionError, tf.errors.NotFoundError):
-            return found | dict(zip(names, map(_own, call() if names else ()), strict=True))
+            # A resource variable moves to new memory rather than change what has been read.
+            pairs = zip(names, call() if names else (), strict=True)
+            return found | {n: x if n.op == "VarHandleOp" else _own(x) for n, x in pairs}
         return found if len(variables) == 1 else {n: self._read([n])[n] for n in variables}
 
     def _fetch(
