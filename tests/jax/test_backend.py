@@ -182,3 +182,18 @@ def test_what_asks_for_the_outermost_trace_does_not_notice():
     with ts.watch(), jax.set_mesh(jax.make_mesh((1,), ("data",))):
         layer.bias[...] = jnp.ones(2)
     assert layer.bias[...].sum() == 2
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+def test_a_long_loop_is_passed_over_up_to_its_birth(monkeypatch, reverse):
+    calls, results_of = [], copies.results_of
+    monkeypatch.setattr(copies, "results_of", lambda *a: calls.append(a) or results_of(*a))
+    xs = jnp.ones(20_000).at[12_345].set(-1.0)
+
+    def program():
+        lax.scan(lambda total, x: (total + jnp.sqrt(x), None), 0.0, xs, reverse=reverse)
+
+    culprit = verdict_of(program).culprit
+    assert (culprit.op, culprit.iterations) == ("sqrt", (12_345,))
+    assert culprit.execution == (20_000 - 1 - 12_345 if reverse else 12_345)
+    assert len(calls) < 1_000

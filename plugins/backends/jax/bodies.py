@@ -8,15 +8,20 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from tensorstep.core.capture.record import LiveSite
+from tensorstep.core.dtypes import is_inexact
 from tensorstep.core.model import Role
 from tensorstep.plugins.backends.jax import primitives, private
 from tensorstep.plugins.backends.jax.places import Context, Places
 
 FILL = "nan_fill"  # the NaN that a function of JAX's gives where it has no answer
+
+# These outlast a run, since compiling is slow.
+_COPIES: WeakKeyDictionary[Any, dict[Hashable, Any]] = WeakKeyDictionary()
 
 
 @dataclass(eq=False)
@@ -50,6 +55,7 @@ class Body:
     has_effects: bool = False
     is_repeatable: bool = True
     memo: dict[Hashable, Any] = field(default_factory=dict)  # what is derived from it
+    copies: dict[Hashable, Any] = field(default_factory=dict)  # shared by all bodies of a jaxpr
 
     def registers(self, avals: Sequence[Any]) -> list[int]:
         self.avals += avals
@@ -99,7 +105,7 @@ class Body:
 
     def holds_floats(self, register: int) -> bool:
         dtype = getattr(self.avals[register], "dtype", None)
-        return isinstance(dtype, np.dtype) and (dtype.kind in "fc" or "float" in dtype.name)
+        return isinstance(dtype, np.dtype) and is_inexact(dtype)
 
 
 class Reader:
@@ -108,13 +114,14 @@ class Reader:
     def __init__(self, places: Places) -> None:
         self._places = places
         self._uses: Counter[Hashable] = Counter()
+        self._caller = private.source_info().traceback  # one call of JAX's may run an op twice
 
     def function(self, jaxpr: Any, name: str, context: Context) -> Body:
         """The body of a jitted function. The program's own has the same names for all callers."""
         if self._places.is_library(jaxpr):
             context = replace(context, function=name.strip("_"))
         else:
-            context = replace(context, call=())
+            context, self._caller = replace(context, call=()), None
         return self._finished(self._body(jaxpr, context), context)
 
     def control_flow(self, eqn: Any, avals: Sequence[Any], context: Context) -> Body:
@@ -137,6 +144,7 @@ class Reader:
         body = Body(
             has_effects=private.has_effects(jaxpr), is_repeatable=private.is_repeatable(jaxpr)
         )
+        body.copies = _COPIES.setdefault(jaxpr, {})
         body.arguments = body.registers([v.aval for v in private.opened(jaxpr)[0].invars])
         body.results = self._write_out(body, jaxpr, body.arguments, context, body.arguments)
         return body
@@ -209,7 +217,7 @@ class Reader:
                 node.name,
                 node.role,
                 node.context,
-                (key, self._uses[key]),
+                (key, self._uses[key], self._caller),
                 backward=node.is_derivative,
             )
 

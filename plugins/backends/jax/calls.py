@@ -17,7 +17,7 @@ from tensorstep.plugins.backends.jax.interpreter import Interpreter
 from tensorstep.plugins.backends.jax.places import Places
 from tensorstep.plugins.backends.jax.reporter import Entry, Reporter, is_followed, tensor_of
 from tensorstep.plugins.backends.jax.training import Training
-from tensorstep.plugins.backends.jax.values import Form, JaxValue, PastValue, array_of, look_at
+from tensorstep.plugins.backends.jax.values import JaxValue, PastValue, array_of, form_of, kinds_of
 
 _REPLAYS = 2  # of calls with the same non-finite results, before the next is taken to be like them
 _MOST_LESSONS = 256
@@ -68,7 +68,7 @@ class Calls:
             return self._hand_over(results, [jnp.asarray(tensor_of(x)) for x in results])
         tensors = execute()
         for number, (register, tensor) in enumerate(zip(body.results, tensors, strict=True)):
-            if register in body.makers and look_at(tensor)[1] != results[number].kinds:
+            if register in body.makers and kinds_of(tensor) != results[number].kinds:
                 node, slot = body.makers[register]
                 self._differed(node.site.name)
                 [results[number]] = self._reporter.report(node.site, (), [tensor], slot)
@@ -108,18 +108,18 @@ class Calls:
         real = {register: real[register] for register in body.makers}
         if self._is_looked_at(body):
             return self._replay(body, entries, real)
-        looks = {register: look_at(tensor) for register, tensor in real.items()}
+        kinds = {register: kinds_of(tensor) for register, tensor in real.items()}
         inputs = [*entries, *self._followed_constants(body)]
         followed = tuple((i, x.kinds) for i, x in enumerate(inputs) if is_followed(x))
-        spoilt = tuple((x, _counts(real[x])) for x, (_, kinds) in looks.items() if kinds)
+        spoilt = tuple((x, _counts(real[x])) for x in real if kinds[x])
         decided = not spoilt and copies.decided_by_nan(body, list(map(tensor_of, entries)))
         if not followed and not spoilt and not decided:
-            return self._pass_over(body, entries, inputs, real, looks, {})
-        lessons: dict[Hashable, _Lesson] = body.memo.setdefault(_Lesson, {})
+            return self._pass_over(body, entries, inputs, real, kinds, {})
+        lessons: dict[Hashable, _Lesson] = body.memo.setdefault("lessons", {})
         lesson = lessons.get(symptoms := (followed, spoilt, decided))
         needed = _REPLAYS if lesson and lesson.ways else 1
         if lesson and lesson.times >= needed and not self._training.is_at_stake(entries):
-            return self._pass_over(body, entries, inputs, real, looks, lesson.ways)
+            return self._pass_over(body, entries, inputs, real, kinds, lesson.ways)
         troubles, first = self._training.troubles, self._run.count
         results = self._replay(body, entries, real)
         is_settled = troubles == self._training.troubles or self._run.outcome.verdict
@@ -137,10 +137,10 @@ class Calls:
         return any(node.site.after for node in body.all_nodes)
 
     def _followed_constants(self, body: Body) -> list[Entry]:
-        if (found := body.memo.get(is_followed)) is None:
+        if (found := body.memo.get("followed")) is None:
             constants = (x for b in body.within() for x in self.interpreter.constants(b).values())
-            found = body.memo[is_followed] = list(filter(is_followed, constants))
-        return found  # type: ignore[no-any-return]
+            found = body.memo["followed"] = list(filter(is_followed, constants))
+        return found
 
     def _replay(self, body: Body, entries: Sequence[Entry], real: copies.Known) -> list[Entry]:
         """What really happened has the last word: a copy may be compiled otherwise."""
@@ -157,7 +157,7 @@ class Calls:
             if register in real:
                 value = results[number]
                 results[number] = JaxValue(value.record, real[register], value.iterations)
-                if value.kinds and register in known and not look_at(known[register])[1]:
+                if value.kinds and register in known and not kinds_of(known[register]):
                     self._differed(value.site.name)
         return results
 
@@ -178,7 +178,7 @@ class Calls:
         entries: Sequence[Entry],
         inputs: Sequence[Entry],
         real: dict[int, Any],
-        looks: dict[int, tuple[Form, int]],
+        kinds: dict[int, int],
         ways: dict[int, _Way],
     ) -> list[Entry]:
         """Count the ops of a call, and record only its results."""
@@ -195,21 +195,20 @@ class Calls:
                 )
                 [made[register]] = reporter.report(site, operands, [real[register]], slot)
                 continue
-            form, kinds = looks[register]
-            record = run.record(node.site, slot, sources, form)
+            record = run.record(node.site, slot, sources, form_of(real[register]))
             if way:
-                record.kinds, record.taint = kinds, way.taint
+                record.kinds, record.taint = kinds[register], way.taint
             made[register] = JaxValue(record, real[register], reporter.iterations)
         self._training.passed_over(body, entries)
         return self._results(body, entries, made)
 
     def _count(self, body: Body) -> None:
-        if (counts := body.memo.get(int)) is None:
+        if (counts := body.memo.get("counts")) is None:
             recorded = {node for node, slot in body.makers.values() if not slot}
             pairs = [
                 (n.site.executions, times) for n, times in body.executions if n not in recorded
             ]
-            counts = body.memo[int] = pairs, sum(times for _, times in pairs)
+            counts = body.memo["counts"] = pairs, sum(times for _, times in pairs)
         for executions, times in counts[0]:
             executions[0] += times
         self._run.outcome.ops += counts[1]

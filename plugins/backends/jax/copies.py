@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.sharding import PartitionSpec
 
 from tensorstep.core.model import Role
@@ -35,6 +36,29 @@ def all_values(body: Body, tensors: Sequence[Any]) -> Known:
     return outputs | dict(zip(_mapped(body), inside, strict=True))  # type: ignore[no-any-return]
 
 
+def state_after(
+    body: Body, fixed: Sequence[Any], state: Sequence[Any], sequences: Sequence[Any], length: int
+) -> Sequence[Any] | None:
+    """Run these iterations of a scan. None unless all have the non-finite values of the first."""
+
+    def leap(fixed: Any, state: Any, sequences: Any, numbers: Any) -> Any:
+        def iterate(carry: Any, pieces: Any) -> tuple[Any, Any]:
+            results, found = _probed(body, [*fixed, *carry, *pieces[0]])
+            floats = [x for x in (*carry, *pieces[0], *results) if _is_inexact(x)]
+            tests = (jnp.isnan, jnp.isinf)
+            return results[: len(carry)], [found, *(t(x).sum() for x in floats for t in tests)]
+
+        state, signs = jax.lax.scan(iterate, state, (sequences, numbers))
+        return state, jnp.array([(sign == sign[0]).all() for sign in signs]).all()
+
+    state, is_steady = _compiled(body, leap)(fixed, list(state), sequences, np.arange(length))
+    return state if is_steady else None
+
+
+def _is_inexact(tensor: Any) -> bool:
+    return bool(jnp.issubdtype(jax.typeof(tensor).dtype, jnp.inexact))
+
+
 def size_of_values(body: Body) -> int:
     if size_of_values not in body.memo:
         avals = [aval for aval in body.avals if isinstance(aval, private.ShapedArray)]
@@ -58,8 +82,8 @@ def hides_in_branches(body: Body) -> bool:
 
 
 def _compiled(body: Body, function: Callable[..., Any]) -> Any:
-    if (compiled := body.memo.get(function.__name__)) is None:
-        compiled = body.memo[function.__name__] = jax.jit(function)
+    if (compiled := body.copies.get(function.__name__)) is None:
+        compiled = body.copies[function.__name__] = jax.jit(function)
     return compiled
 
 

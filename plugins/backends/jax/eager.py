@@ -99,7 +99,7 @@ class Eager:
 
     def elsewhere(self) -> None:
         if get_ident() != self._run.thread and not self._run.busy:
-            self._run.gap("ops on other threads were not seen")
+            self._run.other_thread_ran()
 
     def safely(self, what: str, action: Callable[[], object]) -> None:
         run = self._run
@@ -163,7 +163,9 @@ class Eager:
         elif context.differentiated or (body and body.trains and body.differentiates):
             if not self._in_forward_pass or not context.differentiated:
                 key = context.call if context.differentiated else place.function or context.call
-                self._training.gradient_begins(key, map(self._reporter.known, tensors))
+                reporter = self._reporter  # an eager op shows only some of the parameters
+                given = reporter.alive() if context.differentiated else map(reporter.known, tensors)
+                self._training.gradient_begins(key, given)
             self._in_forward_pass = context.differentiated and not (body and body.trains)
         elif place.function:
             self._training.function_called(place.function)
@@ -207,8 +209,10 @@ class Eager:
         same = len(tensors) == 2 and tensors[0] is tensors[1]
         role = primitives.role_of(name, params, tests_finiteness=same)
         if (key := (key, name, role)) not in self._ops:
+            if name in primitives.FOREIGN:
+                self._run.gap(f"ops inside {name} were not seen")
             node = Node(name, None, context := self._context(), role)
-            node.site = self._places.site(name, role, context, None)
+            node.site = self._places.site(name, role, context, source.traceback)
             self._ops[key] = _Place(context, node)
         return self._ops[key]
 

@@ -15,7 +15,7 @@ import numpy as np
 
 from tensorstep.core.capture.record import LiveSite, Op, Value
 from tensorstep.core.model import NAN, Array, Phase, Role
-from tensorstep.plugins.backends.jax import primitives, private
+from tensorstep.plugins.backends.jax import copies, primitives, private
 from tensorstep.plugins.backends.jax.bodies import FILL, Body, Node
 from tensorstep.plugins.backends.jax.copies import Known
 from tensorstep.plugins.backends.jax.places import Places
@@ -27,9 +27,16 @@ from tensorstep.plugins.backends.jax.reporter import (
     tensor_of,
 )
 from tensorstep.plugins.backends.jax.training import Training
-from tensorstep.plugins.backends.jax.values import JaxValue, array_of, is_on_host, look_at
+from tensorstep.plugins.backends.jax.values import (
+    JaxValue,
+    PastValue,
+    array_of,
+    is_on_host,
+    kinds_of,
+)
 
 _MOST_STACKED = 8  # followed iterations that a stacked output names as its operands
+_LEAP = 256  # iterations that a replay passes over at once
 
 Caller = Callable[[Body, Sequence[Entry], bool], Sequence[Entry]]
 
@@ -41,6 +48,7 @@ class Interpreter:
         self, reporter: Reporter, places: Places, training: Training, call: Caller
     ) -> None:
         self.replacements = 0
+        self._runs = 0
         self._run = reporter.run
         self._reporter = reporter
         self._places = places
@@ -49,14 +57,14 @@ class Interpreter:
 
     def constants(self, body: Body) -> dict[int, Entry]:
         """The arrays that a function closes over enter the run once."""
-        if (found := body.memo.get(Entry)) is None:
-            found = body.memo[Entry] = {}
+        if (found := body.memo.get("constants")) is None:
+            found = body.memo["constants"] = {}
             readers = {x: node for node in reversed(body.nodes) for x in node.inputs}
             for register, content in body.constants.items():
                 reader = readers.get(register)
                 site = reader and partial(self.input_site, reader, register)
                 found[register] = self._reporter.entry(content, site) if site else content
-        return found  # type: ignore[no-any-return]
+        return found
 
     def input_site(self, reader: Node, which: int) -> LiveSite:
         return self._places.site("input", Role.ENTER, reader.context, which)
@@ -65,6 +73,7 @@ class Interpreter:
         self, body: Body, arguments: Sequence[Entry], known: Known | None, *, inside: bool = False
     ) -> list[Entry]:
         """Without `known` it runs for real. `inside` a shard_map, loops are single ops."""
+        self._runs += 1
         registers = self.constants(body) | dict(zip(body.arguments, arguments, strict=True))
         last_readers = {register: node for node in body.nodes for register in node.inputs}
         for register in body.results:
@@ -104,7 +113,7 @@ class Interpreter:
             if node.site.before:
                 self._run.before(Op(node.site, operands_of(entries)))
             given = execute(list(map(tensor_of, entries)))
-        if node.bodies or node.name in primitives.FOREIGN:
+        if node.bodies:
             self._run.gap(f"ops inside {node.site.name} were not seen")
         if node.name in primitives.PAIRWISE:
             return self._gathered(node, [[entry] for entry in entries], given)
@@ -127,12 +136,10 @@ class Interpreter:
     def _carrier(self, node: Node, entries: Sequence[Entry]) -> LiveSite:
         """A derivative that is computed early only carries a NaN: the loss is not known yet."""
         site = node.site
-        if node.is_derivative and any(isinstance(x, Value) and x.kinds & NAN for x in entries):
-            if not any(isinstance(x, Value) and x.site.phase is Phase.BACKWARD for x in entries):
-                twin = LiveSite(
-                    site.name, site.op, site.scope, Phase.FORWARD, site.role, site.stack
-                )
-                return self._run.sites.intern(twin)
+        values = [entry for entry in entries if isinstance(entry, Value) and entry.kinds & NAN]
+        if node.is_derivative and any(x.site.phase is not Phase.BACKWARD for x in values):
+            twin = LiveSite(site.name, site.op, site.scope, Phase.FORWARD, site.role, site.stack)
+            return self._run.sites.intern(twin)
         return site
 
     def _gathered(
@@ -200,7 +207,9 @@ class Interpreter:
         sources: list[list[Entry]] = [[] for _ in body.results[width:]]
         stacks: list[list[Any]] = [[] for _ in sources]
         order = slice(None, None, -1 if params["reverse"] else 1)
-        for number in range(params["length"])[order]:
+        numbers, position, next_leap = range(params["length"])[order], 0, 0
+        while position < len(numbers):
+            number, before, runs = numbers[position], state, self._runs
             with self._iteration(number):
                 pieces = [
                     self._piece(node, sequence, array[number], which, number)
@@ -211,11 +220,38 @@ class Interpreter:
             for result, seen, stack in zip(results[width:], sources, stacks, strict=True):
                 _note_source(seen, result)
                 stack += [] if given else [tensor_of(result)]
+            ahead = numbers[position : position + _LEAP]
+            position += 1
+            # The last iteration is always reported, since the loop's results come from it.
+            if given and runs == self._runs and next_leap < position <= len(numbers) - _LEAP:
+                fixed, chunks = entries[:start], [array[np.array(ahead)] for array in arrays]
+                if (leapt := self._leap(body, fixed, before, chunks, state)) is not None:
+                    state, position = leapt, position + _LEAP - 1
+                else:
+                    next_leap = position + _LEAP
         if not given:
             avals = [body.avals[register] for register in body.results[width:]]
             given = [jnp.asarray(tensor_of(entry)) for entry in state]
             given += [_stacked(s[order], aval) for s, aval in zip(stacks, avals, strict=True)]
         return self._gathered(node, [*([entry] for entry in state), *sources], given)
+
+    def _leap(
+        self,
+        body: Body,
+        fixed: Sequence[Entry],
+        before: Sequence[Entry],
+        chunks: Sequence[Any],
+        state: Sequence[Entry],
+    ) -> list[Entry] | None:
+        """Pass over iterations that are like the one which led from `before` to `state`."""
+        given = [list(map(tensor_of, entries)) for entries in (fixed, before)]
+        if (tensors := copies.state_after(body, given[0], given[1], chunks, _LEAP)) is None:
+            return None
+        for node, times in body.executions:
+            node.site.executions[0] += times * (_LEAP - 1)
+            self._run.outcome.ops += times * (_LEAP - 1)
+        pairs = zip(state, tensors, strict=True)
+        return [PastValue(x.record, tensor) if isinstance(x, Value) else x for x, tensor in pairs]
 
     def _piece(
         self, node: Node, whole: Entry, tensor: Any, which: int, index: int | None = None
@@ -226,9 +262,11 @@ class Interpreter:
             identity = node.site.name, which
             site = self._places.site("slice", Role.MOVE, node.context.within(node.name), identity)
             memo["piece", which] = site
-        is_clean = isinstance(whole, Value) and whole.kinds and not look_at(tensor)[1]
+        is_clean = isinstance(whole, Value) and whole.kinds and not kinds_of(tensor)
         if is_clean:  # leaving a NaN for later does not mask it
             whole = Value(replace(whole.record, taint=None))
+        if site.before and self._reporter.kind is not PastValue:
+            self._run.before(Op(site, operands_of([whole])))
         route = None if index is None else lambda stand_ins: np.asarray(stand_ins[0][index])
         values = self._reporter.report(site, [whole], [tensor], route=route)
         self._training.handed_on(whole, values[0])

@@ -12,7 +12,7 @@ from tensorstep.core.capture.record import LiveSite, Op, Record, Value
 from tensorstep.core.capture.run import Run
 from tensorstep.core.model import Array, Role
 from tensorstep.plugins.backends.jax import private
-from tensorstep.plugins.backends.jax.values import JaxValue, array_of, look_at
+from tensorstep.plugins.backends.jax.values import JaxValue, array_of, form_of, kinds_of
 
 Entry: TypeAlias = Any  # a JaxValue, or a plain number
 Route = Callable[[Sequence[Array]], Array | None]
@@ -67,15 +67,15 @@ class Reporter:
         for source in inputs:
             wanted = wanted or source.taint is not None
         for slot, tensor in enumerate(tensors, first_slot):
-            form, kinds = look_at(tensor)
-            record = run.record(site, slot, inputs, form)
-            record.kinds = kinds
-            if site.after and (array := array_of(tensor)) is not None:
-                if site.filed:
-                    run.store(record, array)
-                if keeper.on:
-                    keeper.hold(record, tensor, array.nbytes, self.kind)
-            wanted = wanted or bool(kinds)
+            array = array_of(tensor) if site.after else None
+            record = run.record(site, slot, inputs, form_of(tensor))
+            if array is not None and site.filed:
+                record.kinds = run.store(record, array)
+            else:
+                record.kinds = kinds_of(tensor)
+            if array is not None and keeper.on:
+                keeper.hold(record, tensor, array.nbytes, self.kind)
+            wanted = wanted or bool(record.kinds)
             values.append(self.kind(record, tensor, self.iterations))
         if wanted:
             run.after(Op(site, operands_of(entries), values, route=route), stored=True)

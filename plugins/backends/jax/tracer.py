@@ -59,9 +59,8 @@ class JaxTracer(Tracer):
         followed = filter(is_followed, self._reporter.alive())
         for value in sorted(followed, key=lambda value: -value.record.id):
             source = value.array() if value.kinds else None
-            if source is not None and source.size == array.size:
-                if np.array_equal(*(elements_of(a, NON_FINITE).ravel() for a in (source, array))):
-                    return value
+            if source is not None and np.array_equal(_bad(source), _bad(array)):
+                return value
         return None
 
     def _reading(self, original: Callable[..., Any]) -> Callable[..., Any]:
@@ -81,3 +80,7 @@ class JaxTracer(Tracer):
             return outputs
 
         return call
+
+
+def _bad(array: Array) -> Array:
+    return elements_of(array, NON_FINITE).ravel()

@@ -59,7 +59,7 @@ class PastValue(JaxValue):
 def array_of(tensor: Any) -> Array | None:
     """The elements, without a copy where they are in the CPU's memory."""
     if type(tensor) is private.ARRAY:
-        readable = not tensor.is_deleted() and tensor.is_fully_addressable
+        readable = not tensor.is_deleted() and tensor.sharding.is_fully_addressable
         return np.asarray(tensor) if readable else None
     if isinstance(tensor, jax.Array):  # of random keys
         return array_of(private.key_data(tensor))
@@ -72,17 +72,19 @@ def is_on_host(tensor: Any) -> bool:
     return type(tensor) is not private.ARRAY or _device_name(tensor.sharding) == "cpu"
 
 
-def look_at(tensor: Any) -> tuple[Form, int]:
-    """Its form, and the kinds of non-finite value in it. A device's arrays stay where they are."""
+def form_of(tensor: Any) -> Form:
     if type(tensor) is private.ARRAY:
-        dtype, device = tensor.dtype, _device_name(tensor.sharding)
-        form = name_of(dtype), tensor.shape, device
-        if not is_inexact(dtype):
-            return form, 0
-        return form, kinds_in(np.asarray(tensor)) if device == "cpu" else int(_kinds(tensor))
+        return name_of(tensor.dtype), tensor.shape, _device_name(tensor.sharding)
     if (array := array_of(tensor)) is None:
-        return (type(tensor).__name__.lower(), (), "cpu"), 0
-    return (name_of(array.dtype), array.shape, "cpu"), kinds_in(array)
+        return type(tensor).__name__.lower(), (), "cpu"
+    return name_of(array.dtype), array.shape, "cpu"
+
+
+def kinds_of(tensor: Any) -> int:
+    """The kinds of non-finite value in it. A device's arrays stay where they are."""
+    if not is_on_host(tensor):
+        return int(_kinds(tensor)) if is_inexact(tensor.dtype) else 0
+    return 0 if (array := array_of(tensor)) is None else kinds_in(array)
 
 
 def copy_of(tensor: Any) -> Any:
