@@ -24,7 +24,7 @@ class Runner:
         self._session, self._graph = session, session.graph
         self._schedule = schedule
         self._used = used
-        private.context().ensure_initialized()  # or the first step would take a tenth of a second
+        tensor_of(np.zeros(1))  # a process's first tensor is slow, and no step should wait for it
 
     def run(self, step: Step, given: Lookup, fed: Values) -> Values:
         """`given` has what earlier steps made; `fed` stands in for tensors wherever they are."""
