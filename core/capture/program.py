@@ -30,6 +30,12 @@ class Program:
 
     def locate(self, backends: Iterable[Backend] = (), options: Namespace | None = None) -> None:
         """Fails early, before any of the user's code runs and any file is written."""
+        is_file = not self.is_module and os.path.isfile(self.target)
+        if is_file and (load := next((b.load for b in backends if b.runs(self.target)), None)):
+            if self.arguments:
+                raise TensorstepError(f"{self.target} takes no arguments")
+            self._model = load(self.target, options or Namespace())
+            return
         sys.argv = ["-m" if self.is_module else self.target, *self.arguments]
         if self.is_module:
             _put_first_on_path(os.getcwd())
@@ -41,10 +47,6 @@ class Program:
             self._main_in_folder()
         elif not os.access(self.target, os.R_OK):
             raise TensorstepError(f"cannot run {self.target}: permission denied")
-        elif load := next((each.load for each in backends if each.runs(self.target)), None):
-            if self.arguments:
-                raise TensorstepError(f"{self.target} takes no arguments")
-            self._model = load(self.target, options or Namespace())
         else:
             _put_first_on_path(os.path.dirname(os.path.realpath(self.target)))
 

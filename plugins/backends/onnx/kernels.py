@@ -12,39 +12,34 @@ from onnx import ModelProto
 
 from tensorstep.plugins.backends.onnx import private, tensors
 from tensorstep.plugins.backends.onnx.graphs import Graph, Model, Node
+from tensorstep.plugins.backends.onnx.own_sessions import OwnSession, quiet_options
 from tensorstep.plugins.backends.onnx.values import Datum
 
 _LONGEST_STRETCH = 64  # nodes; all of their outputs are in memory at once
 _MOST_THREADS = 4  # each session has a pool of its own
 _MOST_SESSIONS = 16  # of one kernel, for operands of other types
-_SILENT = 4
 
 Type = tuple[str, tuple[int | None, ...] | None]  # a kind, and a shape with sizes left open
 
 
-class OwnSession(onnxruntime.InferenceSession):  # type: ignore[misc]
-    """One of ours, which is no part of the program."""
+class Runner:
+    """Gives all outputs of a session, whatever their dtypes."""
+
+    def __init__(self, session: OwnSession) -> None:
+        self._session = session
+        self._kinds = {output.name: output.type for output in session.get_outputs()}
+        dtypes = map(tensors.dtype_of, self._kinds.values())
+        self._has_foreign = any(map(tensors.is_foreign, dtypes))
 
     def outputs(self, feeds: Mapping[str, Any]) -> dict[str, Datum]:
-        """All outputs, whatever their dtypes."""
-        if not hasattr(self, "_kinds"):
-            self._kinds = {output.name: output.type for output in self.get_outputs()}
-            dtypes = map(tensors.dtype_of, self._kinds.values())
-            self._has_foreign = any(map(tensors.is_foreign, dtypes))
+        names, kinds = list(self._kinds), self._kinds.values()
         if self._has_foreign:
             values = {name: tensors.as_ort_value(feed) for name, feed in feeds.items()}
-            results = self.run_with_ort_values(list(self._kinds), values)
-            items = list(map(tensors.as_item, results, self._kinds.values()))
+            results = self._session.run_with_ort_values(names, values)
+            items = list(map(tensors.as_item, results, kinds))
         else:
-            items = private.run_directly(self, list(self._kinds), feeds)
-        return dict(zip(self._kinds, map(Datum, items, self._kinds.values()), strict=True))
-
-
-def quiet_options() -> Any:
-    """What goes wrong is raised, and need not be logged as well."""
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level = _SILENT
-    return options
+            items = private.run_directly(self._session, names, feeds)
+        return dict(zip(names, map(Datum, items, kinds), strict=True))
 
 
 class Kernel:
@@ -110,7 +105,7 @@ class Kernels:
         inputs: Sequence[str],
         outputs: Sequence[str],
         types: Sequence[Type],
-    ) -> OwnSession:
+    ) -> Runner:
         proto = ModelProto(ir_version=self._model.ir_version)
         for domain, version in self._model.opsets.items():
             proto.opset_import.add(domain=domain, version=version)
@@ -122,9 +117,9 @@ class Kernels:
             proto.graph.input.add(name=name, type=tensors.type_proto(kind, shape))
         for name in outputs:
             proto.graph.output.add(name=name)
-        data, providers = proto.SerializeToString(), ["CPUExecutionProvider"]
+        data = proto.SerializeToString()
         try:
-            return OwnSession(data, self._options(nodes), providers, enable_fallback=0)
+            return Runner(OwnSession(data, self._options(nodes)))
         except Exception:
             # Only the program's own options have its custom ops. Some of them write files.
             theirs = self._theirs
@@ -132,7 +127,7 @@ class Kernels:
                 raise
             if theirs.optimized_model_filepath or theirs.enable_profiling:
                 raise
-            return OwnSession(data, theirs, providers, enable_fallback=0)
+            return Runner(OwnSession(data, theirs))
 
     def _options(self, nodes: Sequence[Node]) -> Any:
         options = quiet_options()

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from concurrent.futures import Future
 from pathlib import Path
 
 from tensorstep.core.capture.run import Run
@@ -14,7 +15,8 @@ from tensorstep.core.wording import format_type
 from tensorstep.plugins.backends.onnx import inputs
 from tensorstep.plugins.backends.onnx.expectations import Expectations
 from tensorstep.plugins.backends.onnx.graphs import Model, parse
-from tensorstep.plugins.backends.onnx.kernels import OwnSession, quiet_options
+from tensorstep.plugins.backends.onnx.kernels import Runner
+from tensorstep.plugins.backends.onnx.own_sessions import OwnSession
 from tensorstep.plugins.backends.onnx.tracer import OnnxTracer
 from tensorstep.plugins.backends.onnx.values import Datum
 
@@ -22,16 +24,18 @@ from tensorstep.plugins.backends.onnx.values import Datum
 class Target:
     """The model and its inputs are read at once, so that a fault in them starts no run."""
 
-    def __init__(self, path: str, files: Sequence[str], dims: Sequence[str]) -> None:
+    def __init__(
+        self, path: str, opening: Future[OwnSession], files: Sequence[str], dims: Sequence[str]
+    ) -> None:
         if files and dims:
             raise TensorstepError("--dim sizes random inputs, and so does not go with --input")
         try:
             self._model = Model(parse(path), os.path.dirname(path), Path(path).stem, set())
-            providers = ["CPUExecutionProvider"]
-            self._session = OwnSession(path, quiet_options(), providers, enable_fallback=0)
+            session = opening.result()
         except Exception as error:
             raise TensorstepError(f"cannot run {path}: {describe(error)}") from None
-        expected = Expectations(self._session, self._model.graph.inputs)
+        self._plain = Runner(session)
+        expected = Expectations(session, self._model.graph.inputs)
         arrays = inputs.from_files(files, expected) if files else inputs.at_random(dims, expected)
         self._feeds = {name: Datum(x, expected.inputs[name].kind) for name, x in arrays.items()}
         for name, each in expected.inputs.items():
@@ -48,10 +52,10 @@ class Target:
         plain, error = None, None
         try:
             feeds = {name: x.feed() for name, x in self._feeds.items() if x.item is not None}
-            plain = self._session.outputs(feeds)
+            plain = self._plain.outputs(feeds)
         except Exception as raised:
             error = raised
-        del self._session  # and its copy of the weights
+        del self._plain  # and its copy of the weights
         self._watched = tracer.watch(self._model, None)  # the tracer does not keep it alive
         replay = self._watched.replay(self._feeds, plain)
         if error := replay.error(run, error):

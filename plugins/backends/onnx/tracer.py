@@ -21,7 +21,7 @@ from tensorstep.plugins.backends.onnx import private, tensors
 from tensorstep.plugins.backends.onnx.diverting import divert
 from tensorstep.plugins.backends.onnx.expectations import Expectations
 from tensorstep.plugins.backends.onnx.graphs import Model, parse
-from tensorstep.plugins.backends.onnx.kernels import OwnSession
+from tensorstep.plugins.backends.onnx.own_sessions import OwnSession
 from tensorstep.plugins.backends.onnx.sessions import Replay, Watched, give_up
 from tensorstep.plugins.backends.onnx.values import Datum, arrays_in
 

@@ -1,0 +1,22 @@
+"""The sessions that tensorstep makes for itself. They do not need onnx, which is slow to import."""
+
+from typing import Any
+
+import onnxruntime
+
+_SILENT = 4
+
+
+class OwnSession(onnxruntime.InferenceSession):  # type: ignore[misc]
+    """It runs on the CPU, and is no part of the program."""
+
+    def __init__(self, model: str | bytes, options: Any = None) -> None:
+        providers = ["CPUExecutionProvider"]
+        super().__init__(model, options or quiet_options(), providers, enable_fallback=0)
+
+
+def quiet_options() -> Any:
+    """What goes wrong is raised, and need not be logged as well."""
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = _SILENT
+    return options
