@@ -197,3 +197,34 @@ def test_a_long_loop_is_passed_over_up_to_its_birth(monkeypatch, reverse):
     assert (culprit.op, culprit.iterations) == ("sqrt", (12_345,))
     assert culprit.execution == (20_000 - 1 - 12_345 if reverse else 12_345)
     assert len(calls) < 1_000
+
+
+def test_cleaned_gradients_are_no_skipped_updates(tmp_path):
+    gradient, w = jax.jit(jax.grad(lambda w: jnp.sqrt(w * X[:2] * np.arange(2)).sum())), jnp.ones(2)
+    with ts.record(tmp_path / "run.tstep"):
+        for _ in range(3):
+            g = gradient(w)
+            assert jnp.isnan(g).any()
+            w = w - 0.01 * jnp.nan_to_num(g)
+    outcome = ts.open(tmp_path / "run.tstep").outcome
+    assert (outcome.verdict, outcome.steps, outcome.skipped) == (None, 3, 0)
+
+
+@jax.custom_jvp
+def softplus(x):
+    return jnp.logaddexp(x, 0.0)
+
+
+softplus.defjvp(lambda xs, ts: (softplus(*xs), jnp.exp(*xs) / (1 + jnp.exp(*xs)) * ts[0]))
+
+
+@pytest.mark.parametrize(("function", "x"), [(softplus, 100.0), (lax.sqrt, 0.0), (jnp.sqrt, 0.0)])
+def test_a_derivative_that_is_computed_early_is_of_the_backward_pass(function, x):
+    gradient = jax.jit(jax.grad(lambda x: 2 * function(x)))
+    assert verdict_of(lambda: print(gradient(x))).culprit.phase == "backward"
+
+
+def test_a_forward_op_that_only_the_gradient_reads_stays_forward():
+    gradient = jax.jit(jax.grad(jnp.sqrt))
+    culprit = verdict_of(lambda: print(gradient(-1.0))).culprit
+    assert (culprit.op, culprit.phase) == ("sqrt", "forward")

@@ -225,7 +225,7 @@ class Reader:
 def _mark_derivatives(body: Body, results: int) -> None:
     """Results past this many are wanted only for a derivative.
 
-    So is an op that only a derivative reads, and that shares its source with the op before it.
+    So is an op that only a derivative reads, and that a rule of differentiation has made.
     """
     read, needed = set(body.results), set(body.results[:results])
     for index in reversed(range(len(body.nodes))):
@@ -238,14 +238,22 @@ def _mark_derivatives(body: Body, results: int) -> None:
             for inner in node.bodies:
                 _mark_derivatives(inner, len(inner.results) if node.name == "while" else own)
         elif index and node.context.differentiated and is_read and all(is_read):
-            node.is_derivative = _source(node) == _source(body.nodes[index - 1])
+            node.is_derivative = _comes_of_a_rule(node, body.nodes[index - 1])
         read.update(node.inputs)
         if not node.is_derivative and not node.context.transposed:
             needed.update(node.inputs)
 
 
-def _source(node: Node) -> Any:
-    return node.eqn and node.eqn.source_info.traceback, node.context.call
+def _comes_of_a_rule(node: Node, previous: Node) -> bool:
+    """A rule's ops follow the op that it is for. In a jitted function they take its traceback."""
+    if not node.eqn or not previous.eqn:
+        return False
+    traceback = node.eqn.source_info.traceback
+    functions = {code.co_name for code, _, _ in private.frames_of(traceback)}
+    is_rule = private.BUILT_IN_RULE in functions or traceback == previous.eqn.source_info.traceback
+    return private.CUSTOM_RULE in functions or (
+        is_rule and node.context.call == previous.context.call
+    )
 
 
 def _is_number(content: Any, test: Any) -> bool:

@@ -22,6 +22,9 @@ ClosedJaxpr = core.ClosedJaxpr
 ShapedArray = core.ShapedArray
 HOME = jax.__path__[0]
 ELEMENTS = "_value"  # the property of an array through which float(), str() and the like read it
+# The functions that call rules of differentiation.
+BUILT_IN_RULE = "linearize_from_jvp"
+CUSTOM_RULE = "_flatten_jvp"
 
 _DEBUGGING = (debugging.DebugEffect, debugging.OrderedDebugEffect)
 _PRINTS = ("debug_callback", "debug_print", "inspect_sharding")

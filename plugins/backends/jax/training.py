@@ -34,10 +34,10 @@ class Training:
         self._gradients: set[int] = set()
         self._updated: dict[int, set[int]] = {}  # what a gradient has spoilt, and what it was
         self._names: dict[int, str] = {}  # of those that are arguments of a function
-        self._answers: set[int] = set()  # to whether something is finite
+        self._answers: dict[int, bool] = {}  # to whether it is finite; true if for each element
         self._unread: dict[int, JaxValue] = {}  # a non-finite loss is among these
         self._in_forward_pass = False
-        self._bad_loss = self._doubted = False
+        self._bad_loss = self._doubted = self._cleaned = False
         self._called: set[Hashable] = set()
         self._tick_is_due = False
 
@@ -113,10 +113,18 @@ class Training:
                     )
                     self._updated[number] = set().union(*olds)
             elif self._gradients or self._bad_loss:
-                asks = node.role is Role.CHECK and any(source.kinds for source in sources)
-                if value.dtype == "bool" and (asks or any(x.id in self._answers for x in sources)):
-                    self._answers.add(number)
-                    self._doubted |= not value.shape
+                self._follow_checks(node, sources, value)
+
+    def _follow_checks(self, node: Node, sources: Sequence[Record], value: Value) -> None:
+        """One answer for a whole tensor may skip an update; one for each element cleans it."""
+        answers = [self._answers[x.id] for x in sources if x.id in self._answers]
+        if node.role is Role.CHECK and any(source.kinds for source in sources):
+            answers = [True]
+        if answers and value.dtype == "bool":
+            self._answers[value.record.id] = any(answers) and bool(value.shape)
+            self._doubted |= not value.shape
+        elif node.name == "select_n" and any(answers):
+            self._cleaned |= any(source.id in self._gradients for source in sources)
 
     def handed_on(self, whole: Entry, part: JaxValue) -> None:
         if part.kinds and self._is_updated(whole):
@@ -138,12 +146,12 @@ class Training:
 
     def _conclude(self) -> None:
         """The last gradient has done no harm."""
-        if self._doubted or self._bad_loss:
+        if (self._doubted or self._bad_loss) and not self._cleaned:
             self._run.tell("skipped")
         else:
             self._run.tell("updated", (), ())
-        self._gradients, self._updated, self._names, self._answers = set(), {}, {}, set()
-        self._bad_loss = self._doubted = False
+        self._gradients, self._updated, self._names, self._answers = set(), {}, {}, {}
+        self._bad_loss = self._doubted = self._cleaned = False
 
     def _backward_begins(self) -> None:
         self._conclude()
