@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 
 from tensorstep.core.capture.record import Value
-from tensorstep.core.model import Array
+from tensorstep.core.model import Array, Role
 from tensorstep.plugins.backends.numpy.arrays import NUMPY, NumpyValue
 from tensorstep.plugins.backends.numpy.calls import Kind
 
 Call = partial[Any]
 
+_COMPUTING = (Role.MAP, Role.MIX, Role.MOVE)
 _NO_OPERANDS = (ModuleType, NoneType, list, dict, str, np.ufunc)
 
 
@@ -36,6 +37,18 @@ def involves_arrays(arguments: Sequence[Any]) -> bool:
         if type(argument) in (list, tuple) and argument and isinstance(argument[0], NUMPY):
             return True
     return False
+
+
+def is_plain_computation(kind: Kind, call: Call) -> bool:
+    """Whether it is an operator, a ufunc or the picking of one element, and writes nothing."""
+    if call.keywords or kind.writes_first or kind.role not in _COMPUTING:
+        return False
+    if call.func is operator.getitem:
+        array, keys = call.args[0], _keys(call.args[1])
+        return type(array) is np.ndarray and list(map(type, keys)) == [int] * array.ndim
+    if type(call.func) is np.ufunc:
+        return len(call.args) == call.func.nin
+    return kind.package == "_operator"
 
 
 def read_by_indexing(array: Array, index: Any, *value: Any) -> Sequence[Any] | None:

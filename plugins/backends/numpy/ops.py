@@ -6,6 +6,7 @@ import weakref
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from operator import getitem
 from threading import get_ident
 from traceback import walk_tb
 from types import FrameType, TracebackType
@@ -13,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorstep.core.capture.record import LiveSite, Op, Preserved, Value
+from tensorstep.core.capture.record import LiveSite, Op, Preserved, Record, Value
 from tensorstep.core.capture.run import Run
 from tensorstep.core.capture.sites import stack_key
 from tensorstep.core.dtypes import name_of
@@ -24,6 +25,7 @@ from tensorstep.plugins.backends.numpy.arguments import (
     Call,
     arguments_of,
     involves_arrays,
+    is_plain_computation,
     read_by_indexing,
     route,
     target_of,
@@ -55,6 +57,7 @@ class Pending:
     site: LiveSite | None = None
     operands: Sequence[Value | float] = ()
     target: Any = None  # the array that it writes into
+    inputs: list[Record] | None = None  # in place of the operands, for a routine op
 
 
 class Ops:
@@ -81,7 +84,8 @@ class Ops:
         probe.pending = None
         try:
             kind = None if run.busy else self._kinds.of(call.func)
-            if kind and (pending := self._begin(kind, call, frame)):
+            pending = kind and (self._routine(kind, call, frame) or self._begin(kind, call, frame))
+            if pending:
                 probe.pending, self._begun[probe] = pending, id(frame)
                 return pending.call
         except Exception as error:
@@ -113,6 +117,32 @@ class Ops:
                 self._leaving.shown(item)
             except Exception as error:
                 self._give_up(sys._getframe(), error)
+
+    def operands_of(self, pending: Pending, frame: FrameType) -> Sequence[Value | float]:
+        """Those of a routine op are looked up only when it turns out not to be one."""
+        if pending.inputs is None:
+            return pending.operands
+        kind, arguments = pending.kind, pending.call.args
+        read = read_by_indexing(*arguments) if kind.role is Role.MOVE else arguments
+        return list(self._operands(kind, read or (), frame))
+
+    def _routine(self, kind: Kind, call: Call, frame: FrameType) -> Pending | None:
+        """Most ops compute on finite arrays while nobody looks on. They need only a record."""
+        if not kind.role or not is_plain_computation(kind, call):
+            return None
+        inputs, record_of = [], self.arrays.record_of
+        for item in call.args[:1] if call.func is getitem else call.args:
+            cls = type(item)
+            if cls is np.ndarray or cls is np.float64:
+                if (record := record_of(item)) is None or record.taint is not None:
+                    return None
+                inputs.append(record)
+            elif cls is not int and (cls is not float or item - item != 0 or record_of(item)):
+                return None
+        if not inputs or (site := self._site(kind, kind.role, frame)).before or site.after:
+            return None
+        self.unfinished = Pending(kind, call, site, inputs=inputs)
+        return self.unfinished
 
     def _begin(self, kind: Kind, call: Call, frame: FrameType) -> Pending | None:
         arguments = arguments_of(call)
@@ -159,7 +189,11 @@ class Ops:
         return with_swapped(call, swaps) if swaps else call
 
     def _end(self, pending: Pending, result: Any, frame: FrameType) -> Any:
-        kind, call, site, operands = pending.kind, pending.call, pending.site, pending.operands
+        kind, call, site = pending.kind, pending.call, pending.site
+        if site and pending.inputs is not None and (form := _form_if_finite(result)):
+            self.arrays.remember(result, self._run.record(site, 0, pending.inputs, form))
+            return result
+        operands = self.operands_of(pending, frame)
         if site and pending.target is not None:
             self._report(site, operands, [written_by(kind, call, pending.target)], written=True)
             return result
@@ -283,6 +317,14 @@ class Ops:
         where = self._run.sources.innermost(frame)
         line = f" at {where.file}:{where.line}" if where else ""
         self._run.alert(f"a NumPy op{line} could not be checked ({describe(error)[:200]})")
+
+
+def _form_if_finite(result: Any) -> tuple[str, tuple[int, ...], str] | None:
+    if type(result) is np.float64:
+        return _FLOAT64 if math.isfinite(result) else None
+    if type(result) is np.ndarray and result.base is None and not kinds_in(result):
+        return name_of(result.dtype), result.shape, "cpu"
+    return None
 
 
 def _role(kind: Kind, call: Call, operands: Sequence[Value | float]) -> Role:

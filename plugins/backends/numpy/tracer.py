@@ -36,7 +36,9 @@ class NumpyTracer(Tracer):
         """An op that began on the line which raised, and never ended, is the one that raised."""
         pending, raised_at = self._ops.unfinished, self._run.sources.raised_at(error.__traceback__)
         if pending and pending.site and pending.site.frame == raised_at:
-            self._run.tell("failed", Op(pending.site, pending.operands), error)
+            self._run.tell(
+                "failed", Op(pending.site, self._ops.operands_of(pending, sys._getframe())), error
+            )
 
     def recognise(self, array: Array) -> Value | None:
         return self._ops.arrays.origin_of(array)
