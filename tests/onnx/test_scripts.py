@@ -37,6 +37,20 @@ def test_an_unmodified_script(shell, model):
     assert (culprit["tensor"], culprit["line"], culprit["step"]) == ("root:0", 4, 2)
 
 
+def test_the_onnx_package_is_left_for_the_program_to_import(shell, model):
+    onnx.save(model(ROOT), "model.onnx")
+    ran = shell.run("""
+        import sys, numpy as np, onnxruntime
+        onnxruntime.InferenceSession("model.onnx").run(None, {"x": np.ones(2, "f")})
+        assert "ml_dtypes" not in sys.modules
+        import onnx, pickle
+        proto = pickle.loads(pickle.dumps(onnx.load("model.onnx")))
+        onnx.checker.check_model(proto)
+        assert isinstance(proto.graph.node[0], onnx.NodeProto)
+    """)
+    assert ran.status == 0 and ran.outcome["ops"] >= 3 and ran.outcome["gaps"] == []
+
+
 def test_a_nan_that_numpy_made_is_blamed_there(session):
     total = session("g (float[2] x) => (float[1] y) { y = ReduceSum(x) }")
     with pytest.raises(ts.HarmError) as raised, np.errstate(all="ignore"), ts.watch():

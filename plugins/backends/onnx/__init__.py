@@ -40,15 +40,9 @@ def _attach(run: Run) -> Tracer:
 
 def _load(path: str, options: Namespace) -> Callable[[Run], object]:
     _require("onnx", "onnxruntime")
-    from concurrent.futures import ThreadPoolExecutor
+    from tensorstep.plugins.backends.onnx.target import Target
 
-    from tensorstep.plugins.backends.onnx.own_sessions import OwnSession
-
-    with ThreadPoolExecutor(1) as thread:  # onnxruntime loads the model while onnx is imported
-        opening = thread.submit(OwnSession, path)
-        from tensorstep.plugins.backends.onnx.target import Target
-
-        return Target(path, opening, options.onnx_inputs or (), options.onnx_dims or ()).execute
+    return Target(path, options.onnx_inputs or (), options.onnx_dims or ()).execute
 
 
 def _require(*packages: str) -> None:

@@ -94,7 +94,7 @@ class _Call:
     def _ways(self, side: str, number: int) -> list[tuple[int, int]]:
         """The axis of each scanned input or output, and whether it goes backwards."""
         axes, directions = (
-            self._node.attribute(f"scan_{side}_{what}", [0] * number)
+            self._node.attribute(f"scan_{side}_{what}") or [0] * number
             for what in ("axes", "directions")
         )
         return list(zip(axes, directions, strict=True))

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from onnx import AttributeProto, GraphProto
+from tensorstep.plugins.backends.onnx.messages import AttributeProto, GraphProto
 
 
 def body_of(function: Any, call: Any) -> Any:

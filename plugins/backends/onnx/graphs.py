@@ -7,15 +7,16 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, count
+from pathlib import Path
 from typing import Any
 
-import onnx
 from google.protobuf.message import DecodeError
 
 from tensorstep.core.errors import TensorstepError
 from tensorstep.core.model import Array
 from tensorstep.plugins.backends.onnx import exports
 from tensorstep.plugins.backends.onnx.functions import body_of
+from tensorstep.plugins.backends.onnx.messages import ModelProto, TensorProto
 from tensorstep.plugins.backends.onnx.tensors import made_internal, sparse_array, stored_array
 
 CALL = "function"  # among a node's bodies, that of the model's own function which it calls
@@ -38,8 +39,9 @@ class Node:
     last_reads: list[str] = field(default_factory=list)  # what no later node needs
 
     def attribute(self, name: str, default: Any = None) -> Any:
-        found = (a for a in self.proto.attribute if a.name == name)
-        return next(map(onnx.helper.get_attribute_value, found), default)
+        """One that is an integer, a list of them, or bytes."""
+        found = (list(a.ints) or a.s or a.i for a in self.proto.attribute if a.name == name)
+        return next(found, default)
 
 
 @dataclass(eq=False)
@@ -61,10 +63,8 @@ class Graph:
 def parse(source: str | bytes) -> Any:
     """The ModelProto in a file or in bytes, without its external data."""
     try:
-        if isinstance(source, bytes):
-            proto = onnx.load_model_from_string(source)
-        else:
-            proto = onnx.load_model(source, "protobuf", load_external_data=False)
+        data = source if isinstance(source, bytes) else Path(source).read_bytes()
+        proto = ModelProto.FromString(data)
     except DecodeError:
         proto = None
     if proto is None or not proto.HasField("graph"):
@@ -106,7 +106,7 @@ class Model:
         name = self._unique(name, outer)
         node = Node(proto, name, proto.op_type, scope, _reads(proto), outputs, parent)
         for attribute in proto.attribute:
-            if attribute.t.data_location == onnx.TensorProto.EXTERNAL:
+            if attribute.t.data_location == TensorProto.EXTERNAL:
                 attribute.t.CopyFrom(made_internal(attribute.t, self._folder))
         graphs = dict(_subgraphs(proto))
         if function := self.functions.get((proto.domain, proto.op_type, proto.overload)):

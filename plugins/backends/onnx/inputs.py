@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
-import onnx
 
 from tensorstep.core.dtypes import is_inexact
 from tensorstep.core.errors import TensorstepError, describe, unknown
@@ -14,6 +13,7 @@ from tensorstep.core.model import Array
 from tensorstep.core.registry import notice
 from tensorstep.core.wording import format_type
 from tensorstep.plugins.backends.onnx.expectations import Expectations, Expected
+from tensorstep.plugins.backends.onnx.messages import library
 from tensorstep.plugins.backends.onnx.tensors import stored_array
 
 _SEED = 0
@@ -100,7 +100,7 @@ def _read(path: str) -> dict[str, Array]:
     """By the names that the file gives them."""
     try:
         if path.endswith(".pb"):
-            tensor = onnx.load_tensor(path)
+            tensor = library().load_tensor(path)
             return {tensor.name: stored_array(tensor, os.path.dirname(path))}
         with open(path, "rb") as file:
             if not file.read(6).startswith((b"\x93NUMPY", b"PK")):

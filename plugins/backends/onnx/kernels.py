@@ -8,10 +8,10 @@ from functools import lru_cache, partial
 from typing import Any
 
 import onnxruntime
-from onnx import ModelProto
 
 from tensorstep.plugins.backends.onnx import private, tensors
 from tensorstep.plugins.backends.onnx.graphs import Graph, Model, Node
+from tensorstep.plugins.backends.onnx.messages import ModelProto
 from tensorstep.plugins.backends.onnx.own_sessions import OwnSession, quiet_options
 from tensorstep.plugins.backends.onnx.values import Datum
 

@@ -4,13 +4,12 @@ from collections.abc import Hashable, Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
-from onnx import AttributeProto, helper
-
 from tensorstep.core.capture.record import LiveSite
 from tensorstep.core.capture.run import Run
 from tensorstep.core.model import Frame, Phase, Role
 from tensorstep.plugins.backends.onnx import exports, op_types
 from tensorstep.plugins.backends.onnx.graphs import Graph, Node
+from tensorstep.plugins.backends.onnx.messages import AttributeProto, library
 
 _LONGEST_ATTRIBUTE = 400
 
@@ -78,6 +77,7 @@ class _Attributes(Mapping[str, str]):
 
 
 def _text(attribute: Any) -> str:
+    helper = library().helper
     match attribute.type:
         case AttributeProto.TENSOR:
             dtype = helper.tensor_dtype_to_np_dtype(attribute.t.data_type)

@@ -1,9 +1,8 @@
 """What each type of op does with the elements of its operands."""
 
-from onnx import TensorProto
-
 from tensorstep.core.model import Role
 from tensorstep.plugins.backends.onnx.graphs import Node
+from tensorstep.plugins.backends.onnx.messages import TensorProto
 
 _NAMES = {
     Role.MAP: """Abs Acos Acosh Add Asin Asinh Atan Atanh BiasGelu Cast CastLike Ceil Celu Clip Cos

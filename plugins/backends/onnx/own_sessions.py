@@ -1,4 +1,4 @@
-"""The sessions that tensorstep makes for itself. They do not need onnx, which is slow to import."""
+"""The sessions that tensorstep makes for itself."""
 
 from typing import Any
 

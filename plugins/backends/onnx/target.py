@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Sequence
-from concurrent.futures import Future
 from pathlib import Path
 
 from tensorstep.core.capture.run import Run
@@ -24,14 +23,12 @@ from tensorstep.plugins.backends.onnx.values import Datum
 class Target:
     """The model and its inputs are read at once, so that a fault in them starts no run."""
 
-    def __init__(
-        self, path: str, opening: Future[OwnSession], files: Sequence[str], dims: Sequence[str]
-    ) -> None:
+    def __init__(self, path: str, files: Sequence[str], dims: Sequence[str]) -> None:
         if files and dims:
             raise TensorstepError("--dim sizes random inputs, and so does not go with --input")
         try:
             self._model = Model(parse(path), os.path.dirname(path), Path(path).stem, set())
-            session = opening.result()
+            session = OwnSession(path)
         except Exception as error:
             raise TensorstepError(f"cannot run {path}: {describe(error)}") from None
         self._plain = Runner(session)

@@ -12,13 +12,18 @@ from typing import Any
 
 import numpy as np
 import onnxruntime
-from onnx import TensorProto, helper, numpy_helper
 
 from tensorstep.core.errors import TensorstepError
 from tensorstep.core.model import Array
 from tensorstep.plugins.backends.onnx import private
+from tensorstep.plugins.backends.onnx.messages import TensorProto, TypeProto, library
 
 _ELEMENTS = {name.lower(): number for name, number in TensorProto.DataType.items()}
+_NATIVE: dict[int, np.dtype[Any]] = {
+    _ELEMENTS[name]: np.dtype({"float": "float32", "string": "object"}.get(name, name))
+    for name in """float double float16 bool string int8 int16 int32 int64 uint8 uint16 uint32
+        uint64""".split()
+}
 _PACKED = ("int4", "uint4", "int2", "uint2", "float4", "float6")  # several elements to a byte
 
 
@@ -28,25 +33,28 @@ def dtype_of(kind: str) -> np.dtype[Any] | None:
     outer, inner = _split(kind)
     if outer == "optional":
         return dtype_of(inner)
-    return np.dtype(helper.tensor_dtype_to_np_dtype(_element(inner))) if outer == "tensor" else None
+    return _dtype(_element(inner)) if outer == "tensor" else None
 
 
 @cache
 def kind_of(dtype: np.dtype[Any]) -> str:
-    return f"tensor({TensorProto.DataType.Name(helper.np_dtype_to_tensor_dtype(dtype)).lower()})"
+    numbers = (number for number, native in _NATIVE.items() if native == dtype)
+    number = next(numbers, 0) or library().helper.np_dtype_to_tensor_dtype(dtype)
+    return f"tensor({TensorProto.DataType.Name(number).lower()})"
 
 
 def type_proto(kind: str, shape: Sequence[int | None] | None = None) -> Any:
     outer, inner = _split(kind)
     match outer:
         case "optional":
-            return helper.make_optional_type_proto(type_proto(inner, shape))
+            return TypeProto(optional_type={"elem_type": type_proto(inner, shape)})
         case "seq":
-            return helper.make_sequence_type_proto(type_proto(inner))
+            return TypeProto(sequence_type={"elem_type": type_proto(inner)})
         case "map":
             key, _, value = inner.partition(",")
-            return helper.make_map_type_proto(_element(key), type_proto(value))
-    return helper.make_tensor_type_proto(_element(inner or outer), shape)
+            return TypeProto(map_type={"key_type": _element(key), "value_type": type_proto(value)})
+    sizes = None if shape is None else {"dim": [{"dim_value": size} for size in shape]}
+    return TypeProto(tensor_type={"elem_type": _element(inner or outer), "shape": sizes})
 
 
 def is_foreign(dtype: np.dtype[Any] | None) -> bool:
@@ -62,7 +70,7 @@ def as_item(given: Any, kind: str) -> Any:
             return as_item(given.numpy(), kind) if given.has_value() else None
         stored = TensorProto(dims=given.shape(), data_type=given.element_type())
         stored.raw_data = private.bytes_of(given)
-        return numpy_helper.to_array(stored)
+        return stored_array(stored, "")
     if dtype is None or given is None:
         return given
     if is_foreign(dtype) and isinstance(given, np.ndarray) and given.dtype == np.uint8:
@@ -80,17 +88,19 @@ def as_ort_value(item: Any) -> Any:
         return item
     if not is_foreign(item.dtype):
         return onnxruntime.OrtValue.ortvalue_from_numpy(np.asarray(item, order="C"))
-    stored = numpy_helper.from_array(item)
+    stored = library().numpy_helper.from_array(item)
     return private.value_from_bytes(stored.raw_data, item.shape, stored.data_type)
 
 
 def stored_array(tensor: Any, folder: str) -> Array:
     """The elements of a TensorProto. External ones are mapped, and so take no memory."""
+    dtype, shape = _dtype(tensor.data_type), tuple(tensor.dims)
     if tensor.data_location != TensorProto.EXTERNAL:
-        return np.asarray(numpy_helper.to_array(tensor))
-    dtype, shape = np.dtype(helper.tensor_dtype_to_np_dtype(tensor.data_type)), tuple(tensor.dims)
+        if tensor.HasField("raw_data") and not is_foreign(dtype):
+            return np.frombuffer(tensor.raw_data, dtype).reshape(shape)
+        return np.asarray(library().numpy_helper.to_array(tensor))
     if dtype.name.startswith(_PACKED):
-        return np.asarray(numpy_helper.to_array(made_internal(tensor, folder)))
+        return stored_array(made_internal(tensor, folder), folder)
     data = _external_bytes(tensor, folder)[: math.prod(shape) * dtype.itemsize]
     array: Array = np.asarray(data).view(dtype).reshape(shape)
     return array if array.flags.aligned else array.copy()
@@ -124,6 +134,13 @@ def _external_bytes(tensor: Any, folder: str) -> Array:
     if not 0 <= start <= start + length <= size:
         raise TensorstepError(f"its external data {path} is cut short")
     return np.memmap(path, np.uint8, "r", start, (length,)) if length else np.zeros(0, np.uint8)
+
+
+def _dtype(element: int) -> np.dtype[Any]:
+    if element in _NATIVE:
+        return _NATIVE[element]
+    dtype: np.dtype[Any] = np.dtype(library().helper.tensor_dtype_to_np_dtype(element))
+    return dtype
 
 
 def _split(kind: str) -> tuple[str, str]:
