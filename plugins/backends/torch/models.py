@@ -120,6 +120,7 @@ class Models:
                 if op == "parameter" and id(tensor) in self._by_id:
                     continue  # tied to one that has a name
                 path = f"{scope}.{attribute}" if scope else attribute
+                path = attribute if scope.endswith("_torch_params") else path  # Keras's own path
                 variables.append(variable := Variable(path, scope, weakref.ref(module), attribute))
                 self._by_id[id(tensor)] = variable
                 if not torch.nn.parameter.is_lazy(tensor):

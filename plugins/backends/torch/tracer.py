@@ -28,6 +28,9 @@ from tensorstep.plugins.backends.torch.records import Records
 from tensorstep.plugins.backends.torch.updates import Updates
 from tensorstep.plugins.backends.torch.values import read_probes
 
+# Keras imports PyTorch long before its own optimizers.
+_KERAS_SCALING = "keras.src.optimizers.loss_scale_optimizer"
+
 
 class TorchTracer(Tracer):
     def __init__(self, run: Run) -> None:
@@ -51,6 +54,7 @@ class TorchTracer(Tracer):
             self._mode.resume()
             self._undo = undo.pop_all()
         run.imports.when_imported(private.COMPILER_MODULE, self._run_compiled_code_eagerly)
+        run.imports.when_imported(_KERAS_SCALING, self._count_keras_steps)
 
     def detach(self) -> None:
         if self._run.detached:
@@ -78,6 +82,30 @@ class TorchTracer(Tracer):
 
     def _run_compiled_code_eagerly(self) -> None:
         self._undo.enter_context(torch.compiler.set_stance("force_eager"))
+
+    def _count_keras_steps(self) -> None:
+        """Its optimizers are not PyTorch's. One that scales the loss may skip its inner one."""
+        run = self._run
+
+        def applying(original: Any) -> Any:
+            def apply(optimizer: Any, *args: Any, **kwargs: Any) -> Any:
+                if not self._watching():
+                    return original(optimizer, *args, **kwargs)
+                run.use_clock(Clock.OPTIMIZER)
+                step, result = run.step, original(optimizer, *args, **kwargs)
+                if not hasattr(optimizer, "inner_optimizer"):
+                    run.tell("updated", (), ())
+                    run.tick(Clock.OPTIMIZER)
+                elif run.step == step:
+                    self._updates.skipped()
+                return result
+
+            return apply
+
+        if sys.modules["keras.src.backend"].backend() == "torch":
+            base = sys.modules["keras.src.optimizers.base_optimizer"].BaseOptimizer
+            self._patch(base, "apply", applying)
+            self._patch(sys.modules[_KERAS_SCALING].LossScaleOptimizer, "apply", applying)
 
     def _watching(self) -> bool:
         if threading.get_ident() != self._run.thread:
