@@ -1,4 +1,4 @@
-"""What a step and running to a breakpoint cost: python benchmarks/stepping.py"""
+"""What a step and running to a breakpoint cost: python benchmarks/stepping.py [gpt conv]"""
 
 import os
 
@@ -13,13 +13,13 @@ import time
 
 import numpy as np
 import torch
-from models import MODELS, training_step
+from models import training_step
 
 import tensorstep as ts
 
 STEP_TARGET = 0.5  # ms beyond the op
 RUNNING_TARGET = 1.15  # times what watching costs
-STEPS = {"mlp": 30, "gpt": 2, "conv": 4, "numpy": 200, "grid": 60}
+STEPS = {"mlp": 30, "gpt": 2, "conv": 2, "numpy": 200, "grid": 60}
 
 
 def chain(x, length):
@@ -109,7 +109,7 @@ def verdict(figure, target):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", nargs="*", default=[*MODELS, *NUMPY_STEPS])
+    parser.add_argument("models", nargs="*", default=["mlp", *NUMPY_STEPS], help=" ".join(STEPS))
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
     print("One step, beyond its op")

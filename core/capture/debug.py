@@ -19,7 +19,7 @@ from tensorstep.core.capture.replacing import inject, record_named
 from tensorstep.core.capture.run import Run
 from tensorstep.core.capture.settings import Settings
 from tensorstep.core.capture.snapshot import array_of
-from tensorstep.core.capture.watch import Watch, no_tensor
+from tensorstep.core.capture.watch import keeping_values
 from tensorstep.core.display import Displayable, load_notebook_frontend
 from tensorstep.core.document import Document
 from tensorstep.core.errors import TensorstepError
@@ -159,7 +159,7 @@ class _Worker:
         )
         run.abandon = self.close
         run.inherit()
-        run.add(Watch(no_tensor, hold=True, name="keeping values"))
+        run.add(keeping_values())
 
     def start(self) -> None:
         self._thread.start()

@@ -30,6 +30,11 @@ class Keeper:
         self._memories: dict[int, _Held] = {}  # by the id of a record
         self._expired = 0  # records before this one are let go
 
+    def __del__(self) -> None:
+        """Records outlive their run, on the program's tensors. Their values must not."""
+        for record in self._queue:
+            record.array = None
+
     def copy(self, record: Record, array: Array) -> None:
         """Keep a copy, in place of any earlier one. The oldest values make room."""
         if (size := array.nbytes) > self._budget:

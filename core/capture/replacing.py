@@ -73,16 +73,15 @@ def replace_value(run: Run, value: Value, replacement: object, view: Value | Non
 def record_named(run: Run, name: str) -> Record:
     """The latest tensor of this name. It looks no further back than it must."""
     run.settle()
-    operands = run.paused.op.inputs if run.paused and run.paused.op else []
     node, _, slot = name.rpartition(":")
-    for record in _latest_first(run, operands):
+    for record in _latest_first(run):
         site = record.site
         if site.name == name and record.slot:
             break  # the trace has the message for an op with several outputs
         if site.name == name or (site.name == node and str(record.slot) == slot):
             return record
     tensor = run.snapshot()[name]
-    for record in _latest_first(run, operands):
+    for record in _latest_first(run):
         if (record.site.name, record.slot) == (tensor.site.name, tensor.slot):
             return record
     raise TensorstepError(f"{name} is from step {tensor.step}, and is no longer in memory")
@@ -92,13 +91,16 @@ def _variable(run: Run, name: str) -> Value | None:
     """The tensor in one of the program's variables. A NumPy array is known only as an operand."""
     if (item := run.session.variables().get(name)) is None:
         return None
-    operands = run.paused.op.inputs if run.paused and run.paused.op else []
-    return run.value_of(item) or next((x for x in operands if x.array() is item), None)
+    return run.value_of(item) or next((x for x in _operands(run) if x.array() is item), None)
 
 
-def _latest_first(run: Run, operands: list[Value]) -> Iterator[Record]:
+def _operands(run: Run) -> list[Value]:
+    return run.paused.op.inputs if run.paused and run.paused.op else []
+
+
+def _latest_first(run: Run) -> Iterator[Record]:
     yield from reversed(run.window)
-    yield from (value.record for value in operands)
+    yield from (value.record for value in _operands(run))
     for tracer in run.tracers.values():
         yield from (value.record for value in tracer.variables())
 
@@ -140,8 +142,11 @@ def _as_array(run: Run, replacement: object) -> Array:
     if not isinstance(replacement, np.ndarray) and (value := run.value_of(replacement)):
         return value.value()
     try:
-        detach = getattr(replacement, "detach", None)  # a tensor that is part of a graph
-        return np.asarray(detach().cpu() if detach else replacement)
+        if detach := getattr(replacement, "detach", None):  # a tensor that the run has not seen
+            tensor = detach().cpu()
+            is_narrow = tensor.is_floating_point() and tensor.itemsize < 4  # NumPy has no bfloat16
+            return np.asarray(tensor.float() if is_narrow else tensor)
+        return np.asarray(replacement)
     except Exception as error:
         raise TensorstepError(f"the new value is no array: {describe(error)}") from error
 

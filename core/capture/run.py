@@ -11,6 +11,7 @@ from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 from tensorstep.core.capture.children import note_children
+from tensorstep.core.capture.deferred import MOST_DEFERRED, Deferred, read_checks
 from tensorstep.core.capture.delivery import Delivery
 from tensorstep.core.capture.imports import ImportWatcher
 from tensorstep.core.capture.pausing import Exit, Pause, give_turn, halt, stop
@@ -36,7 +37,6 @@ if TYPE_CHECKING:
     from tensorstep.core.trace.trace import Trace
 
 _MOST_GAPS = 50
-_MOST_DEFERRED = 50_000
 
 
 class Clock(IntEnum):
@@ -69,7 +69,7 @@ class Run:
         self.step = 0
         self.clock = Clock.LOOP
         self.first_step_row = 0  # records before this one belong to step 0
-        self.deferred: list[tuple[Tracer, Op, Sequence[Any]]] = []
+        self.deferred: list[Deferred] = []
         self.paused: Pause | None = None
         self.interacted = False  # whether the debugger has opened at a finding
         self.detached = False  # whether the user has let the program run on unwatched
@@ -156,6 +156,8 @@ class Run:
             recorder.close()
         self._snapshot = None
         self.registry.announce("tensorstep_run_end", run=self)
+        for site in self.sites:  # the program's tensors keep their records, and so these
+            site.watches = ()
 
     def detach(self) -> None:
         """Leave the program to itself."""
@@ -254,8 +256,8 @@ class Run:
 
     def defer(self, tracer: Tracer, op: Op, probes: Sequence[Any]) -> None:
         """An op whose checks, one probe per output, are read later with `tracer.resolve`."""
-        self.deferred.append((tracer, op, probes))
-        if len(self.deferred) >= _MOST_DEFERRED:
+        self.deferred.append(Deferred(tracer, op, probes))
+        if len(self.deferred) >= MOST_DEFERRED:
             self.settle()
 
     def settle(self) -> None:
@@ -265,19 +267,11 @@ class Run:
         deferred, self.deferred = self.deferred, []
         busy, self.busy = self.busy, True
         try:
-            found = {
-                tracer: iter(
-                    tracer.resolve([p for t, _, ps in deferred if t is tracer for p in ps])
-                )
-                for tracer in {tracer for tracer, _, _ in deferred}
-            }
+            read_checks(deferred)
         finally:
             self.busy = busy
-        for tracer, op, _ in deferred:
-            for value in op.outputs:
-                value.record.kinds = next(found[tracer])
-        for _, op, _ in deferred:
-            self._delivery.after(op, late=True)
+        for entry in deferred:
+            self._delivery.after(entry.op, late=True)
 
     def tell(self, event: str, *arguments: object, **keywords: object) -> None:
         """Call this method of every Listener."""

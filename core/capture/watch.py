@@ -146,3 +146,8 @@ def is_naming(site: Site) -> bool:
 def no_tensor(site: Site) -> bool:
     """For a watch that only listens."""
     return False
+
+
+def keeping_values() -> Watch:
+    """Keeps the values of the step for a pause that no other watch foresees."""
+    return Watch(no_tensor, hold=True, name="keeping values")

@@ -9,7 +9,7 @@ from pathlib import Path
 from tensorstep.core.capture.pausing import Pause
 from tensorstep.core.capture.record import Op
 from tensorstep.core.capture.run import Run
-from tensorstep.core.capture.watch import Listener, Watch, is_naming, no_tensor
+from tensorstep.core.capture.watch import Listener, Watch, is_naming, keeping_values, no_tensor
 from tensorstep.core.errors import NotRecordedError, TensorstepError, describe
 from tensorstep.core.model import Phase, Role, Site
 from tensorstep.core.registry import notice
@@ -53,7 +53,7 @@ class Live(Mover, Listener):
         if stepping:
             self._towards(goals.after_ops(1))
         if self._run.settings.launched and _calls_set_trace(sys.argv[0]):
-            self._run.add(Watch(no_tensor, hold=True, name="keeping values"))
+            self._run.add(keeping_values())
 
     def position(self) -> Position:
         run, pause = self._run, self._run.paused
@@ -95,6 +95,7 @@ class Live(Mover, Listener):
             self._silenced = [w for w in self.breakpoints.numbered.values() if w.enabled]
             for watch in self._silenced:
                 watch.enabled = False
+            self._run.refresh()
         else:  # an optimizer's ops are many, and so are traced only in the step that is shown
             watches.append(Watch(_is_optimizers, keep=True, hold=True, enabled=steps.times == 1))
         if steps.filter:
@@ -106,7 +107,7 @@ class Live(Mover, Listener):
                     name=f"a tensor passed {steps.filter.name}",
                 )
             )
-        self._go([*watches, Watch(no_tensor, hold=not steps.unwatched)])
+        self._go(watches if steps.unwatched else [*watches, keeping_values()])
         self._steps, self._steps_left = steps, steps.times or -1
 
     def detach(self) -> None:

@@ -1,5 +1,6 @@
 import gc
 import threading
+import weakref
 
 import numpy as np
 import pytest
@@ -126,3 +127,15 @@ def test_python_exits_while_it_is_paused(shell):
     source += "run = ts.debug(lambda: np.ones(2) + 1, breakpoints='add'); print(run.op)"
     ran = shell.python("-c", source)
     assert (ran.status, ran.out, ran.err) == (0, "add\n", "")
+
+
+def test_a_model_does_not_keep_its_finished_run_alive(net):
+    net.train(model := net.build(), 1)  # a module that torch imports late would keep our patches
+    run = ts.debug(net.train, model, breakpoints=["head step=2", "op=never"])
+    run.cont()
+    kept = [weakref.ref(r.array) for r in run.run.window if r.array is not None]
+    references = [weakref.ref(run.run), *kept]
+    del run
+    gc.collect()
+    assert kept
+    assert [reference() for reference in references if reference() is not None] == []

@@ -222,3 +222,12 @@ def test_injections_in_backward_and_in_the_optimizer_equal_a_plain_reference(net
     for ours, theirs in zip(model.parameters(), reference.parameters(), strict=True):
         assert torch.equal(ours, theirs)
         assert torch.equal(ours.grad, theirs.grad)
+
+
+def test_a_bfloat16_tensor_is_injected_under_autocast():
+    with torch.autocast("cpu", torch.bfloat16):
+        run = ts.debug(torch.nn.Linear(2, 2), torch.ones(1, 2), breakpoints=["linear"])
+    new = torch.tensor([[0.1, 3]], dtype=torch.bfloat16)
+    run.inject("linear", new)
+    run.cont()
+    assert torch.equal(run.result, new)
