@@ -228,3 +228,18 @@ def test_a_forward_op_that_only_the_gradient_reads_stays_forward():
     gradient = jax.jit(jax.grad(jnp.sqrt))
     culprit = verdict_of(lambda: print(gradient(-1.0))).culprit
     assert (culprit.op, culprit.phase) == ("sqrt", "forward")
+
+
+def test_training_that_skips_every_update_has_stalled():
+    @jax.jit
+    def train(w):
+        gradient = jax.grad(jnp.linalg.norm)(w)
+        return jnp.where(jnp.isfinite(gradient).all(), w - gradient, w)
+
+    def program():
+        w = jnp.zeros(3)
+        for _ in range(60):
+            w = train(w)
+
+    verdict = verdict_of(program)
+    assert "stalled" in verdict.headline and verdict.culprit.op == "norm_backward.div"

@@ -99,6 +99,11 @@ class Body:
         return any(node.context.transposed for node in self.all_nodes)
 
     @cached_property
+    def guards_updates(self) -> bool:
+        checks = (node for node in self.all_nodes if node.role is Role.CHECK)
+        return self.trains and any(not node.context.differentiated for node in checks)
+
+    @cached_property
     def differentiates(self) -> bool:
         contexts = (node.context for node in self.all_nodes)
         return any(context.differentiated and not context.transposed for context in contexts)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 
 from tensorstep.core.capture.record import Value
 from tensorstep.core.faults import explain
@@ -17,7 +18,14 @@ from tensorstep.plugins.backends.jax.interpreter import Interpreter
 from tensorstep.plugins.backends.jax.places import Places
 from tensorstep.plugins.backends.jax.reporter import Entry, Reporter, is_followed, tensor_of
 from tensorstep.plugins.backends.jax.training import Training
-from tensorstep.plugins.backends.jax.values import JaxValue, PastValue, array_of, form_of, kinds_of
+from tensorstep.plugins.backends.jax.values import (
+    JaxValue,
+    PastValue,
+    array_of,
+    form_of,
+    is_on_host,
+    kinds_of,
+)
 
 _REPLAYS = 2  # of calls with the same non-finite results, before the next is taken to be like them
 _MOST_LESSONS = 256
@@ -113,6 +121,7 @@ class Calls:
         followed = tuple((i, x.kinds) for i, x in enumerate(inputs) if is_followed(x))
         spoilt = tuple((x, _counts(real[x])) for x in real if kinds[x])
         decided = not spoilt and copies.decided_by_nan(body, list(map(tensor_of, entries)))
+        decided = decided or _stood_still(body, entries, real)
         if not followed and not spoilt and not decided:
             return self._pass_over(body, entries, inputs, real, kinds, {})
         lessons: dict[Hashable, _Lesson] = body.memo.setdefault("lessons", {})
@@ -227,6 +236,16 @@ class Calls:
             given = dict(zip(body.arguments, entries, strict=True))
             made = self.interpreter.constants(body) | given | made
         return [made[register] for register in body.results]
+
+
+def _stood_still(body: Body, entries: Sequence[Entry], real: dict[int, Any]) -> bool:
+    """Whether a training step that checks its gradients gave back its largest array unchanged."""
+    if not body.guards_updates or not (floats := list(filter(body.holds_floats, real))):
+        return False
+    result = max((real[register] for register in floats), key=np.size)
+    candidates = (x for x in map(tensor_of, entries) if np.shape(x) == result.shape)
+    same = np.array_equal if is_on_host(result) else jnp.array_equal
+    return any(same(x, result) for x in candidates if getattr(x, "dtype", None) == result.dtype)
 
 
 def _counts(tensor: Any) -> Hashable:
