@@ -33,6 +33,7 @@ from .core.capture.watch import (
     Listener as Listener,
     Watch as Watch,
     is_naming as is_naming,
+    keeping_values as keeping_values,
     no_tensor as no_tensor,
 )
 from .core.display import Displayable as Displayable, cell_name as cell_name
