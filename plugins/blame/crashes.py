@@ -62,7 +62,7 @@ class Crashes:
         checked = [self._check[0]] if self._check and self._is_recent(self._check[1]) else []
         if _ABOUT_VALUES.search(describe(error)):
             return checked + ([newest.flow] if newest and self._is_recent(newest.count) else [])
-        if frame and re.match(r"\s*(assert|raise|if)\b", run.sources.text(frame)):
+        if frame and re.match(r"\s*(assert|raise|if|self\.assert\w+)\b", run.sources.text(frame)):
             return [flow for flow in checked if flow.accidental and not flow.origin.masked]
         return []
 

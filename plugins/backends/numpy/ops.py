@@ -152,6 +152,8 @@ class Ops:
         elif call.keywords.get("strict") and (kind.package, kind.name) == ("torch", "export"):
             self._instrumenter.restore_all()  # it reads the bytecode of all that the model calls
             self._run.gap("NumPy ops in functions were not seen after a strict export")
+        if kind.package == "unittest":  # an assertion is no op
+            return None
         if not kind.numpy or kind.saves:
             self._leaving.handed_to(kind, arguments)
         elif kind.name == "mod" and isinstance(arguments[0], str):

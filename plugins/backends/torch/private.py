@@ -68,6 +68,12 @@ def norms(tensors: list[torch.Tensor]) -> list[torch.Tensor]:
     return list(torch._foreach_norm(tensors))
 
 
+def restore_saved_module_call() -> None:
+    """If torch.fx was imported during a run, it took our `Module.__call__` for the original."""
+    if tracing := sys.modules.get("torch.fx._symbolic_trace"):
+        vars(tracing)["_orig_module_call"] = torch.nn.Module.__call__
+
+
 def call_module(module: Any) -> Callable[..., Any]:
     """What `Module.__call__` calls. Calling it directly keeps the stack as deep as it was."""
     return module._compiled_call_impl or module._call_impl  # type: ignore[no-any-return]

@@ -60,6 +60,7 @@ class TorchTracer(Tracer):
         if self._run.detached:
             self._mode.suspend_when_possible()
         self._undo.close()
+        private.restore_saved_module_call()
         self._places.stop = None
 
     def resolve(self, probes: Sequence[Any]) -> Sequence[int]:
