@@ -116,6 +116,9 @@ def _heading(verb: str, place: Place, rows: list[tuple[int, str]]) -> Iterator[B
     yield Text([[*parts, f"  ({', '.join(filter(None, notes))})"]])
     if place.file and rows:
         yield Source(place.file, rows, place.line)
+    # A graph's node is known by its name, unless its line and its op tell as much.
+    if not place.file or (place.op.lower() not in place.tensor.lower() and ":" in place.tensor):
+        yield Text([["  The tensor is ", _name(place), "."]])
     # A framework's own plumbing says nothing, but a model that a library defines does.
     if (inside := place.library) and not inside.file.startswith(("torch/", "numpy/")):
         yield Text([Span(f"  inside {inside.function}, {inside.file}:{inside.line}", Style.FAINT)])

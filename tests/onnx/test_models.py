@@ -32,6 +32,7 @@ def test_a_nan_is_blamed_on_its_node(run_model):
     ran = run_model(ROOT, x=[2, 0.5])
     assert (ran.status, ran.culprit["tensor"], ran.outcome["harm"]) == (3, "root:0", "result")
     assert "NaN is in the output y" in ran.err and "Sqrt(-0.5)" in ran.err
+    assert "The tensor is root:0." in ran.err
 
 
 def test_a_healthy_model_shows_its_outputs(run_model):
