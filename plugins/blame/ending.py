@@ -22,9 +22,15 @@ class Ending:
         self.returned: list[tuple[str, Record]] = []  # the outputs, if the program is a model
         self._latest: dict[str, tuple[LiveSite, Record]] = {}  # each name's last tainted output
         self._carried: set[str] = set()  # names whose bad values have fed a later step
+        self._tallies: set[str] = set()  # metrics and what they give: they count if shown last
+        self._tallied: set[Origin] = set()
         self._is_excused = is_excused
 
     def note(self, op: Op, strands: list[Strand]) -> None:
+        names = (strand.value.site.name for strand in strands if strand.value)
+        if op.site.op == "metric" or (self._tallies and not self._tallies.isdisjoint(names)):
+            self._tallies.add(op.site.name)
+            self._tallied.update(strand.flow.origin for strand in strands)
         for output in op.outputs:
             record = output.record
             if record.taint and op.site.role is not Role.ALLOCATE:
@@ -95,7 +101,7 @@ class Ending:
         """A figure in the progress reports, such as a loss, that never recovered."""
         for output in self._outputs.stuck():
             flow = output.escape.flow
-            if self._counts(output) and not flow.origin.handled:
+            if self._counts(output) and not (flow.origin.handled or flow.origin in self._tallied):
                 what = f"The progress reports turned to {flow.noun} for good"
                 return Finding(Harm.RESULT, what, flow, output.frame, self._last_step(output.step))
         return None
@@ -129,7 +135,7 @@ class Ending:
         return None
 
     def _guilty(self, record: Record) -> list[Flow]:
-        flows = record.taint.flows if record.taint else ()
+        flows = record.taint.flows if record.taint and record.site.name not in self._tallies else ()
         suspects = (flow for flow in flows if flow.accidental and not self._is_excused(flow))
         return [flow for flow in suspects if not self._is_discarded(flow.origin, record)]
 
