@@ -162,14 +162,95 @@ def test_an_optimizer_that_divides_by_zero():
     assert "head/kernel" in verdict.headline
 
 
-def test_a_metric_that_is_nan_is_judged_only_at_the_end():
+def model_with_a_nan_metric(*layers):
     def precision(true, predicted):
         return tf.reduce_sum(true) / tf.reduce_sum(true)
 
-    model = keras.Sequential([keras.Input((2,)), keras.layers.Dense(1)])
+    model = keras.Sequential([keras.Input((2,)), keras.layers.Dense(1), *layers])
     model.compile("sgd", "mse", metrics=[precision])
-    verdict = verdict_of(lambda: model.fit(np.ones((4, 2)), np.zeros(4), 2, 2, verbose=0))
-    assert (verdict.harm, int(model.optimizer.iterations.numpy())) == ("state", 4)
+    return model
+
+
+class Probe(keras.layers.Layer):
+    def __init__(self):
+        super().__init__()
+        self.mean = keras.metrics.Mean()
+
+    def call(self, x):
+        self.mean.update_state(tf.reduce_mean(x[x > 1e9]))
+        return x
+
+
+def test_metrics_that_stay_nan_are_no_harm_to_a_healthy_training():
+    model = model_with_a_nan_metric(Probe())
+    with ts.watch() as run:
+        history = model.fit(np.ones((4, 2)), np.zeros(4), 2, 4, verbose=2).history
+        print("loss", history["loss"][-1])
+    assert np.isnan(history["precision"]).all()
+    assert (run.outcome.verdict, int(model.optimizer.iterations.numpy())) == (None, 8)
+
+
+@pytest.mark.parametrize("method", ["evaluate", "train_on_batch"])
+def test_a_metric_that_is_printed_last_is_blamed_where_it_was_born(method):
+    measure = getattr(model_with_a_nan_metric(), method)
+    verdict = verdict_of(lambda: print(measure(np.ones((4, 2)), np.zeros(4))))
+    assert_blames(verdict, "tf.reduce_sum(true) / tf.reduce_sum(true)")
+    assert verdict.harm == "result"
+
+
+@pytest.mark.parametrize("compiled", [WAYS["eager"], tf.function])
+def test_tf_print_shows_a_result_unless_a_finite_one_follows(compiled):
+    @compiled
+    def report(x):
+        tf.print("root", tf.sqrt(x))
+
+    def program(*numbers):
+        for number in numbers:
+            report(tf.constant(number))
+        tf.ones(2) + 1
+
+    assert_blames(verdict_of(lambda: program(4.0, -1.0)), "tf.sqrt(x)")
+    with ts.watch() as run:
+        program(-1.0, 4.0)
+    assert run.outcome.verdict is None
+
+
+def test_data_is_followed_through_a_dataset():
+    w = tf.Variable(1.0)
+
+    def program():
+        labels = 1 / tf.range(6.0)
+        for batch in tf.data.Dataset.from_tensor_slices(labels).shuffle(6).batch(2):
+            descent(lambda batch=batch: tf.reduce_sum(w * batch), w)()
+
+    assert_blames(verdict_of(program), "1 / tf.range(6.0)", "input")
+
+
+def test_a_replay_goes_on_past_an_index_that_only_xla_takes():
+    @tf.function(jit_compile=True)
+    def lookup(x, index):
+        return tf.gather(x, index), tf.sqrt(x)
+
+    verdict = verdict_of(lambda: print(lookup(-tf.ones(2), tf.constant([7]))[1].numpy()))
+    assert_blames(verdict, "tf.sqrt(x)")
+    assert verdict.birth.operands
+
+
+def test_an_inf_that_an_activation_may_hide_is_a_gap():
+    with ts.watch() as run:
+        tf.function(lambda x: tf.tanh(tf.exp(x)))(tf.constant(100.0))
+    assert "an Inf that an activation swallows in compiled code is not counted" in run.outcome.gaps
+
+
+def test_a_function_with_seeded_ops_that_ran_before_is_still_blamed():
+    w = tf.Variable([1.0, 0.3])
+
+    def loss():
+        return tf.reduce_sum(tf.sqrt(w + 1e-3 * tf.random.uniform([2], seed=1)))
+
+    step = tf.function(descent(loss, w))
+    step()
+    assert "tf.sqrt(w + 1e-3" in linecache.getline(__file__, verdict_of(step).culprit.line)
 
 
 def test_a_prediction_is_followed_into_numpy():

@@ -131,6 +131,17 @@ def test_random_ops_draw_the_same_numbers(watching):
     assert_same(program, watching)
 
 
+def test_a_random_sequence_goes_on_through_a_watch():
+    def draws(context):
+        draw = tf.function(lambda: tf.random.uniform([2], seed=3))
+        first = draw()
+        with context:
+            second = draw()
+        return np.array([first, second, draw()])
+
+    np.testing.assert_array_equal(draws(ts.watch()), draws(contextlib.nullcontext()))
+
+
 def test_loops_branches_and_their_gradients(watching):
     def program():
         w, calls = tf.Variable([0.5, -0.25]), tf.Variable(0)

@@ -57,6 +57,8 @@ class Eager:
             try:
                 if not op_types.is_plumbing(op):
                     self._report(op, inputs, attrs, outputs or (), sys._getframe(1))
+                elif op in op_types.DATASETS_OF_TENSORS:
+                    self._put_in_dataset(inputs)
             except Exception as error:
                 run.alert(f"TensorFlow's {op} could not be checked ({describe(error)[:200]})")
             finally:
@@ -131,6 +133,11 @@ class Eager:
     def _enter(self, tensor: Any, frame: FrameType | None) -> Value:
         site = self._places.site("input", frame, Role.ENTER)
         return self._reporter.report(site, (), [tensor])[0]
+
+    def _put_in_dataset(self, tensors: Sequence[Any]) -> None:
+        for tensor in tensors:
+            if (record := self._reporter.record_on(tensor)) and record.kinds:
+                self._reporter.in_datasets.append(TensorValue(record, tensor))
 
     def _may_pause(self) -> bool:
         """Whether someone may want to replace a value."""

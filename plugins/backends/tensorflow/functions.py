@@ -16,7 +16,7 @@ from tensorstep.core.statistics import kinds_in
 from tensorstep.plugins.backends.tensorflow import op_types, private
 from tensorstep.plugins.backends.tensorflow.effects import effects_of
 from tensorstep.plugins.backends.tensorflow.graphs import Function, Node, read_function
-from tensorstep.plugins.backends.tensorflow.guards import Guard, Result
+from tensorstep.plugins.backends.tensorflow.guards import Guard, Original, Result
 from tensorstep.plugins.backends.tensorflow.interpreter import Entry, Interpreter, Known, Unknown
 from tensorstep.plugins.backends.tensorflow.node_sites import NodeSites
 from tensorstep.plugins.backends.tensorflow.places import Places
@@ -45,7 +45,7 @@ class Functions:
         self._sites = sites
         self._variables = variables
         self._live = Interpreter(reporter, sites, variables, self._call)
-        self._replaying = Interpreter(reporter, sites, variables)
+        self._replaying = Interpreter(reporter, sites, variables, lenient=True)
         self._plans: weakref.WeakKeyDictionary[Function, Plan] = weakref.WeakKeyDictionary()
         self._frame: FrameType | None = None
         self._failed: tuple[Function, Sequence[Entry], str] | None = None
@@ -84,7 +84,8 @@ class Functions:
             self._variables.believed = False
             copies = [self._copy_of(entry) for entry in arguments]
             try:
-                self._replaying.run(function, self._entered(copies), {})
+                strict = Interpreter(self._reporter, self._sites, self._variables)
+                strict.run(function, self._entered(copies), {})
             except Unknown:
                 pass
             except tf.errors.OpError:
@@ -121,17 +122,25 @@ class Functions:
         plan.prepare_to_call(arguments)
         return plan
 
-    def _guard(self, plan: Plan, function: Function, arguments: Sequence[Entry]) -> Guard | None:
+    def _guard(
+        self, plan: Plan, function: Function, arguments: Sequence[Entry]
+    ) -> Guard | Original | None:
         """None if it has to run op by op."""
+        if plan.drew_earlier:
+            if _FUNCTIONS.get(function.name.encode()) is function and not plan.keeps_all():
+                self._run.gap(
+                    "a function with seeded random ops that was traced earlier was checked only"
+                    " by its results, and is replayed with other random numbers"
+                )
+                return Original(function, _variable_dtypes(arguments))
+            self._run.gap(
+                "seeded random ops in a function traced earlier began their sequence anew"
+            )
         if plan.op_by_op():
             return None
         guards, keep_all = _GUARDS.setdefault(function, {}), plan.keeps_all()
         if keep_all not in guards:
-            dtypes = {
-                position: entry.variable.dtype
-                for position, entry in enumerate(arguments)
-                if isinstance(entry, Resource) and entry.variable
-            }
+            dtypes = _variable_dtypes(arguments)
             try:
                 guards[keep_all] = Guard(function, dtypes, keep_all=keep_all)
             except Exception as error:
@@ -184,6 +193,8 @@ class Functions:
             if isinstance(entry, TensorValue) and record:
                 self._reporter.attach(entry.tensor, record)
                 entry.record = record
+        if plan.prints:  # finite figures, which supersede what was printed before
+            self._run.tell("displayed", "0.0")
         if effects_of(function).ends_step:
             self._variables.end_step(quiet=True)
         return outputs
@@ -192,7 +203,7 @@ class Functions:
         self,
         function: Function,
         arguments: Sequence[Entry],
-        guard: Guard,
+        guard: Guard | Original,
         result: Result,
         harmless: bool,
     ) -> list[Entry]:
@@ -232,7 +243,15 @@ class Functions:
         return self._reporter.report(site, (), [tensor])[0] if site else self._entered([entry])[0]
 
 
-def _known(guard: Guard, tensors: Sequence[Any]) -> Known:
+def _variable_dtypes(arguments: Sequence[Entry]) -> dict[int, int]:
+    return {
+        position: entry.variable.dtype
+        for position, entry in enumerate(arguments)
+        if isinstance(entry, Resource) and entry.variable
+    }
+
+
+def _known(guard: Guard | Original, tensors: Sequence[Any]) -> Known:
     known: Known = {}
     for ((*calls, node), slot), tensor in zip(guard.kept, tensors, strict=True):
         within = known

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tensorstep.core.statistics import kinds_in
 from tensorstep.plugins.backends.tensorflow import op_types, private
 from tensorstep.plugins.backends.tensorflow.coverage import is_float, tensors_to_check
 from tensorstep.plugins.backends.tensorflow.drafts import BOOL, SUFFIX, Draft
@@ -20,7 +21,7 @@ from tensorstep.plugins.backends.tensorflow.graphs import (
     Node,
     Port,
 )
-from tensorstep.plugins.backends.tensorflow.values import FLOATS, RESOURCE
+from tensorstep.plugins.backends.tensorflow.values import FLOATS, RESOURCE, array_of, read
 
 Kept = tuple[tuple[Node, ...], int]  # the calls that lead to a node, the node, and a slot
 
@@ -170,6 +171,29 @@ class Guard:
             copy.takes_effect += branch.takes_effect
             start = end
         return copy.draft.redirect(node.name, [b.draft for b in branches], [BOOL], None, width)[0]
+
+
+class Original:
+    """In a guard's place, the program's own function, of which only the results can be checked."""
+
+    def __init__(self, function: Function, dtypes: dict[int, int]) -> None:
+        access = effects_of(function).access
+        written = [i for i, p in enumerate(function.arguments) if p in access and access[p].writer]
+        self.stand_ins = self.checked = [i for i in written if i in dtypes]
+        self.kept: list[Kept] = []
+        self.takes_effect = np.ones(1, bool)
+        self._function = function
+        self._dtypes = dtypes
+
+    def call(self, tensors: Sequence[Any]) -> Result:
+        def variables() -> list[Any]:
+            return [read(tensors[i], self._dtypes[i]) for i in self.stand_ins]
+
+        before, function = variables(), self._function
+        outputs = private.call_function(function.name, tensors, len(function.outputs)) or []
+        arrays = map(array_of, [*outputs, *variables()])
+        is_finite = not any(array is not None and kinds_in(array) for array in arrays)
+        return Result(list(outputs), np.array([is_finite]), (), before)
 
 
 def _spared_a_replay(function: Function, checked: Collection[Port]) -> set[Port]:

@@ -40,11 +40,20 @@ class Interpreter:
     """With `call` it runs for real, and hands the functions within to that.
 
     Without, it replays: it runs nothing that has an effect, and writes only into stand-ins.
+    `lenient` is for a call that succeeded: XLA takes operands that an op refuses, such as an
+    index out of range, and the replay goes on without that op's outputs.
     """
 
     def __init__(
-        self, reporter: Reporter, sites: NodeSites, variables: Variables, call: Caller | None = None
+        self,
+        reporter: Reporter,
+        sites: NodeSites,
+        variables: Variables,
+        call: Caller | None = None,
+        *,
+        lenient: bool = False,
     ) -> None:
+        self._lenient = lenient
         self._run = reporter.run
         self._reporter = reporter
         self._sites = sites
@@ -135,6 +144,8 @@ class Interpreter:
             return False
         if op_types.writes(node.op):
             return all(resource.writable for resource in resources)
+        if self._lenient and node.is_seeded and not resources:  # its numbers could not be kept
+            return True
         return node.op in op_types.READS or not op_types.is_stateful(node.op)
 
     def _prepare(self, node: Node, inputs: list[Entry]) -> Call:
@@ -152,6 +163,9 @@ class Interpreter:
                 call[1] if node.op == "Const" else private.execute(*call, node.definition.device)
             )
         except tf.errors.OpError as error:
+            if self._lenient:
+                self._run.gap(f"{node.op} failed in a replay, so what follows from it was not seen")
+                return None
             self._reporter.failed(site, operands, error.message)
             raise
         if self._call and tensors and (site.watched or self._run.window.values.on):

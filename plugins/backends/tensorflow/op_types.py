@@ -16,6 +16,7 @@ CALLS = _names("PartitionedCall StatefulPartitionedCall")
 LOOPS = _names("While StatelessWhile")
 BRANCHES = _names("If StatelessIf Case StatelessCase")
 DATASET_LOOPS = _names("ScanDataset TakeWhileDataset ReduceDataset")
+DATASETS_OF_TENSORS = _names("TensorDataset TensorSliceDataset")
 V1_CONTROL_FLOW = _names("Switch RefSwitch Merge RefMerge Enter RefEnter _SwitchN")
 REF_VARIABLES = _names("Variable VariableV2")
 READS = _names("ReadVariableOp ResourceGather ResourceGatherNd VariableShape")
@@ -41,6 +42,7 @@ _PROPAGATES = _names("""
 _SATURATING = _names("""
     Elu Erf Erfc FusedBatchNormV3 LeakyRelu Relu Relu6 Rsqrt Selu Sigmoid Softplus Tanh
 """)
+_EXPLOSIVE = _names("Cosh Div Exp Expm1 Log Log1p Reciprocal RealDiv Sinh Tan")
 _REDUCTIONS = _names("ArgMax ArgMin Cumprod Cumsum EuclideanNorm Max Mean Min Prod Sum")
 _ENDS_OF_CHAINS = _names("""
     BiasAddGrad GatherV2 ReadVariableOp Relu ReluGrad ResourceGather
@@ -67,6 +69,11 @@ def propagates(op: str, position: int, source: str) -> bool:
     if op in ("RealDiv", "Div"):
         return position == 0 or source == "Sqrt"  # which becomes a product with Rsqrt
     return op in _PROPAGATES or op in _SATURATING
+
+
+def hides_inf(op: str, source: str) -> bool:
+    """Whether it may swallow the Inf of an op that easily makes one. Erf is a part of GELU."""
+    return op in _SATURATING and op != "Erf" and source in _EXPLOSIVE
 
 
 def is_never_fused(op: str, readers: Collection[str]) -> bool:

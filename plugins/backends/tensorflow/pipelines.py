@@ -13,7 +13,7 @@ from typing import Any
 import tensorflow as tf
 
 from tensorstep.core.capture.record import LiveSite, Value
-from tensorstep.core.model import Phase
+from tensorstep.core.model import Array, Phase
 from tensorstep.core.statistics import kinds_in
 from tensorstep.plugins.backends.tensorflow import op_types, private
 from tensorstep.plugins.backends.tensorflow.graphs import Function, read_session_run
@@ -54,11 +54,17 @@ class Pipelines:
         return wrap
 
     def behind(self, site: LiveSite, tensors: Sequence[Any]) -> list[Value]:
-        """The non-finite results of a map function that these outputs of an iterator come from."""
-        if not self.spoilt or not ("GetNext" in site.op or site.op == "OptionalGetValue"):
+        """The non-finite values that these outputs of an iterator come from."""
+        is_iterator = "GetNext" in site.op or site.op == "OptionalGetValue"
+        if not is_iterator or not (self.spoilt or self._reporter.in_datasets):
             return []
-        if not any(kinds_in(array) for array in map(array_of, tensors) if array is not None):
+        if not (bad := [x for x in map(array_of, tensors) if x is not None and kinds_in(x)]):
             return []
+        if self.spoilt:
+            return self._replay_map()
+        return [x for x in self._reporter.in_datasets if any(_is_part(one, x) for one in bad)]
+
+    def _replay_map(self) -> list[Value]:
         number, arrays = self.spoilt.popleft()
         function = self._functions[number]
         sites, report = self._sites.of(function), self._reporter.report
@@ -112,6 +118,12 @@ def _keep(reference: weakref.ref[Pipelines], number: int, *arrays: Any) -> bool:
     if (pipelines := reference()) and len(pipelines.spoilt) < _MOST_KEPT:
         pipelines.spoilt.append((number, [x.copy() if hasattr(x, "copy") else x for x in arrays]))
     return True
+
+
+def _is_part(batch: Array, data: Value) -> bool:
+    """Whether it may be an element of the data, or a batch of them."""
+    element = data.shape[1:]
+    return element in (batch.shape, batch.shape[1:]) and not kinds_in(batch) & ~data.kinds
 
 
 def _floats_in(structure: Any) -> list[Any]:

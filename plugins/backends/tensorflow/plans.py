@@ -31,6 +31,8 @@ class Plan:
         self._watches: object = None
         self._pauses = self._looks = self._op_by_op = False
         self._draws = any(node.is_seeded for node in self._nodes)
+        # Its random sequence may have begun, and only the program's own function can go on with it.
+        self.drew_earlier = self._draws and not (run.settings.launched or function.was_seen_traced)
         self._way: object = None
         self._harmless: set[Hashable] = {_HEALTHY}
         tensors = function.outputs if function.definition else ()  # a session gives only arrays
@@ -38,6 +40,7 @@ class Plan:
         recorded = {id(output[0].executions) for output in self._outputs if output}
         counters = (site.executions for site in _always_run(function, sites))
         self._counters = [counter for counter in counters if id(counter) not in recorded]
+        self.prints = any(node.op == "StringFormat" for node in self._nodes)
         self.trains = any(node.origin.losses for node in self._nodes)
 
     def prepare_to_call(self, arguments: Sequence[Entry]) -> None:
@@ -62,10 +65,9 @@ class Plan:
         )
         if any(node.op == "ReduceDataset" and not node.functions for node in self._nodes):
             self._run.gap("ops inside a loop over a dataset with seeded random ops were not seen")
-        if not self._run.settings.launched and not self._was_seen_traced and self._draws:
-            self._run.gap(
-                "seeded random ops in a function traced earlier began their sequence anew"
-            )
+        hides = (op_types.hides_inf(n.op, source.op) for n in self._nodes for source, _ in n.inputs)
+        if not self.keeps_all() and any(hides):
+            self._run.gap("an Inf that an activation swallows in compiled code is not counted")
 
     def op_by_op(self) -> bool:
         """Whether Python has to run its nodes. The functions that it calls may stay compiled."""

@@ -47,8 +47,10 @@ TO_NUMPY = _entry("framework.ops:_EagerTensorBase._numpy")
 SESSION_RUN = _entry("client.session:BaseSession._do_run")
 SESSION_CALLABLE = _entry("client.session:BaseSession.make_callable")
 MAP_FUNCTION = _entry("data.ops.structured_function:StructuredFunctionWrapper.__init__")
-KERAS_LAYER = "keras.src.layers.layer", "Layer", "__call__"
-KERAS_OPTIMIZER = "keras.src.optimizers.base_optimizer", "BaseOptimizer", "apply"
+KERAS_LAYER = "keras.src.layers.layer", "Layer.__call__"
+KERAS_OPTIMIZER = "keras.src.optimizers.base_optimizer", "BaseOptimizer.apply"
+KERAS_LOGS = "keras.src", "utils.python_utils.pythonify_logs"  # once all have imported it by name
+KERAS_TRAINER_LOGS = "keras.src.backend.tensorflow.trainer", "pythonify_logs"
 
 EagerTensor = need("framework.ops:EagerTensor")
 FunctionDef = need("core.framework.function_pb2:FunctionDef")
@@ -126,7 +128,7 @@ def function_in(graph: Any, name: str) -> tuple[Any, Any]:
 
 
 def parts_of(function: Any) -> tuple[Any, Any]:
-    return function.cached_definition, function._cached_graph
+    return function.cached_definition, getattr(function, "_cached_graph", None)
 
 
 def differentiated_graph(graph: Any) -> Any:

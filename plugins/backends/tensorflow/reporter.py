@@ -38,6 +38,7 @@ class Reporter:
     def __init__(self, run: Run) -> None:
         self.run = run
         self.left: deque[TensorValue] = deque(maxlen=16)  # followed values that went to NumPy
+        self.in_datasets: deque[TensorValue] = deque(maxlen=4)  # non-finite, and put into one
         # The values out of an input pipeline that an op's outputs were made from.
         self.upstream: Callable[[LiveSite, Sequence[Any]], Operands] = lambda site, tensors: ()
         self._token = object()  # tells this run's records from an earlier run's
@@ -96,6 +97,8 @@ class Reporter:
             route = partial(_route, call) if call and routed else None
             read = operands[: operands_read(site.op.rpartition(".")[2])]
             run.after(Op(site, read, values, route=route), stored=True)
+        if site.op == "StringFormat":
+            self._formatted(operands, values[0])
         return values
 
     def escaped(self, value: TensorValue) -> None:
@@ -117,6 +120,14 @@ class Reporter:
         """The op that raised last is the one behind this error."""
         if self._failure:
             self.run.tell("failed", self._failure[0], error)
+
+    def _formatted(self, operands: Operands, text: TensorValue) -> None:
+        """`tf.print` writes past Python's streams, so its text is taken where it is made."""
+        for operand in operands:
+            if isinstance(operand, TensorValue) and operand.record.taint:
+                self.escaped(operand)
+        if (array := text.array()) is not None:
+            self.run.tell("displayed", np.asarray(array).item().decode(errors="replace"))
 
     def _store(self, record: Record, tensor: Any, array: Array, operands: Operands) -> int:
         """A large tensor that shares its operand's memory shares its place in the file too."""

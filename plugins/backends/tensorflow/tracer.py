@@ -68,6 +68,8 @@ class TensorFlowTracer(Tracer):
         for entry, wrap in (
             (private.KERAS_LAYER, training.layer),
             (private.KERAS_OPTIMIZER, training.update),
+            (private.KERAS_LOGS, self._logs_to_python),
+            (private.KERAS_TRAINER_LOGS, self._logs_to_python),
         ):
             run.imports.when_imported(entry[0], functools.partial(self._patch_keras, *entry, wrap))
 
@@ -108,12 +110,13 @@ class TensorFlowTracer(Tracer):
         setattr(owner, name, private.unconverted(wrapper))
         self._undo.callback(setattr, owner, name, original)
 
-    def _patch_keras(self, module: str, owner: str, name: str, wrap: Any) -> None:
-        found = getattr(sys.modules[module], owner, None)
-        if not hasattr(found, name):
-            self._run.alert(f"Keras has no {module}.{owner}.{name}, so layers and steps go unnamed")
-        elif private.keras_runs_on_tensorflow():
-            self._patch(found, name, wrap)
+    def _patch_keras(self, module: str, path: str, wrap: Any) -> None:
+        *owners, name = path.split(".")
+        if private.keras_runs_on_tensorflow():
+            try:
+                self._patch(functools.reduce(getattr, owners, sys.modules[module]), name, wrap)
+            except AttributeError:
+                self._run.alert(f"Keras has no {module}.{path}, so verdicts may say less")
 
     @staticmethod
     def _register_gradient(function: Any) -> None:
@@ -189,12 +192,24 @@ class TensorFlowTracer(Tracer):
         return convert
 
     def _to_numpy(self, original: Any) -> Any:
-        run, reporter = self._run, self._reporter
-
         def to_numpy(tensor: Any) -> Any:
-            record = reporter.record_on(tensor)
-            if record and record.taint and not run.busy and get_ident() == run.thread:
-                reporter.escaped(TensorValue(record, tensor))
+            self._leaves(tensor)
             return original(tensor)
 
         return to_numpy
+
+    def _logs_to_python(self, original: Any) -> Any:
+        """Keras reads its metrics through the buffer protocol, which cannot be wrapped."""
+
+        def to_python(logs: Any) -> Any:
+            for value in logs.values() if isinstance(logs, dict) else ():
+                if type(value) is private.EagerTensor:
+                    self._leaves(value)
+            return original(logs)
+
+        return to_python
+
+    def _leaves(self, tensor: Any) -> None:
+        record = self._reporter.record_on(tensor)
+        if record and record.taint and not self._run.busy and get_ident() == self._run.thread:
+            self._reporter.escaped(TensorValue(record, tensor))

@@ -29,11 +29,12 @@ from tensorstep.plugins.backends.tensorflow.values import (
 )
 
 _DIFFERENTIATED = "tensorstep_differentiated"
+_OF_THE_MODEL = ("parameter", "optimizer_state", "buffer")
 
 
 @dataclass(eq=False)
 class Variable:
-    """`kind` is "parameter", "optimizer_state", "buffer" of a layer, or just "variable"."""
+    """`kind` is "parameter", "optimizer_state", "buffer" of a layer, "metric" or "variable"."""
 
     name: str
     dtype: int
@@ -148,7 +149,7 @@ class Variables:
         if value.kinds:
             record = self._name(variable, value.site, [value], value.tensor, value.kinds)
             is_news = was_finite and not operands[0].kinds
-            if variable.kind != "variable" and (is_news or any(x.kinds for x in operands[1:])):
+            if variable.kind in _OF_THE_MODEL and (is_news or any(x.kinds for x in operands[1:])):
                 self._spoilt[variable] = TensorValue(record, value.tensor)
 
     def unexplained(self, site: LiveSite, resource: Resource) -> None:
@@ -207,7 +208,7 @@ class Variables:
         on_purpose = older and older.kinds == kinds and not bad  # as a CRF's forbidden transitions
         if not kinds:
             self._spoilt.pop(variable, None)
-        elif variable.kind != "variable" and not on_purpose:
+        elif variable.kind in _OF_THE_MODEL and not on_purpose:
             self._spoilt[variable] = TensorValue(record, tensor)
 
     def _classify(self, variable: Variable, site: Site, position: int, in_layer: bool) -> None:
@@ -215,6 +216,8 @@ class Variables:
             variable.kind = "parameter"
         elif variable.kind == "variable" and (site.phase is Phase.OPTIMIZER or position):
             variable.kind = "optimizer_state"
+        elif variable.kind == "variable" and _updates_a_metric(site):
+            variable.kind = "metric"
         elif variable.kind == "variable" and in_layer:
             variable.kind = "buffer"
 
@@ -277,3 +280,7 @@ class Variables:
 
 def _is_followed(operand: Value | float) -> bool:
     return isinstance(operand, Value) and operand.record.taint is not None
+
+
+def _updates_a_metric(site: Site) -> bool:
+    return any(frame.function == "update_state" for frame in site.stack)
