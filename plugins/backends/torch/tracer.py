@@ -1,6 +1,5 @@
 """Attaches to PyTorch, and detaches without a trace."""
 
-import functools
 import sys
 import threading
 from collections.abc import Callable, Iterable, Sequence
@@ -17,7 +16,7 @@ from torch.optim.optimizer import (
 
 from tensorstep.core.capture.record import Value
 from tensorstep.core.capture.run import Clock, Run
-from tensorstep.core.capture.tracer import Tracer
+from tensorstep.core.capture.tracer import Tracer, patch
 from tensorstep.core.errors import describe
 from tensorstep.core.model import Phase
 from tensorstep.plugins.backends.torch import private
@@ -44,10 +43,10 @@ class TorchTracer(Tracer):
         self._first_model: str | None = None
         with ExitStack() as undo:
             self._undo = undo
-            self._patch(torch.nn.Module, "__call__", self._module_call)
-            self._patch(*private.BACKWARD_ENTRY, self._backward)
-            self._patch(*private.TRACE_CHECK, self._unwatched)
-            self._patch(torch.amp.GradScaler, "step", self._scaler_step)
+            patch(self._undo, torch.nn.Module, "__call__", self._module_call)
+            patch(self._undo, *private.BACKWARD_ENTRY, self._backward)
+            patch(self._undo, *private.TRACE_CHECK, self._unwatched)
+            patch(self._undo, torch.amp.GradScaler, "step", self._scaler_step)
             undo.callback(register_optimizer_step_pre_hook(self._before_step).remove)
             undo.callback(register_optimizer_step_post_hook(self._after_step).remove)
             undo.callback(self._mode.suspend)
@@ -76,11 +75,6 @@ class TorchTracer(Tracer):
     def variables(self) -> Iterable[Value]:
         return self._models.current()
 
-    def _patch(self, owner: Any, name: str, wrap: Callable[[Any], Any]) -> None:
-        original = getattr(owner, name)
-        setattr(owner, name, functools.wraps(original)(wrap(original)))
-        self._undo.callback(setattr, owner, name, original)
-
     def _run_compiled_code_eagerly(self) -> None:
         self._undo.enter_context(torch.compiler.set_stance("force_eager"))
 
@@ -105,8 +99,8 @@ class TorchTracer(Tracer):
 
         if sys.modules["keras.src.backend"].backend() == "torch":
             base = sys.modules["keras.src.optimizers.base_optimizer"].BaseOptimizer
-            self._patch(base, "apply", applying)
-            self._patch(sys.modules[_KERAS_SCALING].LossScaleOptimizer, "apply", applying)
+            patch(self._undo, base, "apply", applying)
+            patch(self._undo, sys.modules[_KERAS_SCALING].LossScaleOptimizer, "apply", applying)
 
     def _watching(self) -> bool:
         if threading.get_ident() != self._run.thread:
