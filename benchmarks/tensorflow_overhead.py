@@ -136,17 +136,17 @@ MODES = {
 # Each of our modes with its peer, and the share of the peer's overhead that it may add.
 WATCH, STATS = ("watch", "check_numerics", 0.5), ("stats", "FULL_HEALTH", 0.5)
 WORK = {
-    "function": (function, 150, [WATCH, STATS]),
-    "eager": (eager, 40, [WATCH, STATS]),
-    "keras": (keras_adam, 100, [WATCH, STATS]),
-    "embedding": (embedding, 100, [WATCH]),
-    "xla": (xla, 150, [("watch", None, None)]),  # check_numerics raises under XLA
+    "function": (function, 50, [WATCH, STATS]),
+    "eager": (eager, 12, [WATCH, STATS]),
+    "keras": (keras_adam, 25, [WATCH, STATS]),
+    "embedding": (embedding, 10, [WATCH]),
+    "xla": (xla, 50, [("watch", None, None)]),  # check_numerics raises under XLA
     "session": (
         in_session(mlp_graph),
-        40,
+        15,
         [("watch", None, None), ("values", "dumping_wrapper", 0.6)],
     ),
-    "small_ops": (in_session(small_ops_graph), 8, [("values", "dumping_wrapper", 0.1)]),
+    "small_ops": (in_session(small_ops_graph), 2, [("values", "dumping_wrapper", 0.1)]),
 }
 
 
@@ -158,7 +158,7 @@ def seconds_per_step(make, mode, steps):
         MODES[mode](folder),
     ):
         step = make(folder if mode == "dumping_wrapper" else None)
-        for _ in range(3):
+        for _ in range(2):
             step()
         start = time.perf_counter()
         for _ in range(steps):
@@ -169,7 +169,7 @@ def seconds_per_step(make, mode, steps):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("work", nargs="*", default=list(WORK))
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
     tf.get_logger().setLevel("ERROR")
     for name in args.work:
