@@ -17,7 +17,7 @@ from tensorstep.core.session import Session
 from tensorstep.frontends.terminal import wants_colour
 from tensorstep.frontends.tui.browser import Browser
 from tensorstep.frontends.tui.keys import SHOW_OUTPUT
-from tensorstep.frontends.tui.window import application
+from tensorstep.frontends.tui.window import application, follow_size
 from tensorstep.frontends.tui.worker import Terminated
 
 # Between these, a terminal that knows them goes on showing its last picture.
@@ -114,7 +114,8 @@ class _Terminal:
     async def _run(self) -> None:
         asyncio.get_running_loop().set_exception_handler(self._fail)
         ticking = asyncio.create_task(self._tick())
-        run = partial(self._app.run_async, set_exception_handler=False, handle_sigint=False)
+        begin = partial(follow_size, self._app)
+        run = partial(self._app.run_async, begin, set_exception_handler=False, handle_sigint=False)
         while await run() == SHOW_OUTPUT:
             await self._show_output()
         ticking.cancel()

@@ -1,5 +1,6 @@
 """The window: panes from top to bottom, and the mouse."""
 
+import asyncio
 from collections.abc import Callable
 
 from prompt_toolkit.application import Application
@@ -142,10 +143,24 @@ def application(
         color_depth=None if colour else ColorDepth.MONOCHROME,
         mouse_support=Condition(lambda: browser.takes_mouse),
         erase_when_done=True,
-        terminal_size_polling_interval=0.1,  # only the main thread is told of a new size
+        terminal_size_polling_interval=None,
         before_render=fit,
         input=input,
         output=output,
     )
     app.ttimeoutlen = app.timeoutlen = 0.05  # Esc is a key of its own
     return app
+
+
+def follow_size(app: Application[str]) -> None:
+    """Only the main thread is told of a new size, and prompt_toolkit's polling starts too late."""
+
+    async def poll() -> None:
+        nonlocal size
+        while True:
+            await asyncio.sleep(0.1)
+            if size != (size := app.output.get_size()):
+                app.invalidate()
+
+    size = app.output.get_size()
+    app.create_background_task(poll())
