@@ -33,10 +33,20 @@ def seconds_per_step(step, context, steps):
         return (time.perf_counter() - start) / steps
 
 
+def warm_page_cache(path):
+    """A virtual machine may take ten times as long to write to memory that it has not used yet."""
+    block = bytes(8 << 20)
+    with path.open("wb", buffering=0) as file:
+        for _ in range(400):
+            file.write(block)
+    path.unlink()
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", default=list(MODELS))
     parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--cold", action="store_true", help="do not warm the page cache first")
     args = parser.parse_args()
     torch.set_num_threads(1)
     warnings.simplefilter("ignore")
@@ -53,6 +63,8 @@ def main():
             step, times = training_step(name), {mode: [] for mode in modes}
             for _ in range(args.rounds):  # interleaved, so that drift hits all modes alike
                 for mode, context in modes.items():
+                    if mode == "values" and not args.cold:
+                        warm_page_cache(trace)
                     times[mode].append(seconds_per_step(step, context(), STEPS[name]))
                     trace.unlink(missing_ok=True)
             plain = statistics.median(times.pop("plain"))

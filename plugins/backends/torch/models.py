@@ -79,6 +79,14 @@ class Models:
             variable.record = value.record
         return value
 
+    def name_again(
+        self, variable: Variable, tensor: Tensor, op: str, context: Context, suffix: str = ""
+    ) -> None:
+        """`name` for a parameter that was just found finite, or a gradient; quicker if it can."""
+        site = variable.sites.get((suffix, context))
+        if site is None or not self._records.relabel(site, tensor):
+            self.name(variable, tensor, op, context, suffix, finite=not suffix)
+
     def variable_of(self, parameter: Tensor, number: int) -> Variable:
         variable = self._by_id.get(id(parameter))
         if variable is None or tensor_of(variable) is not parameter:
@@ -89,9 +97,9 @@ class Models:
     def name_gradients(self, context: Context, since: int) -> None:
         """Name the gradients that a backward pass wrote, which began at record `since`."""
         for variable in self.parameters:
-            value = self._records.known(gradient_of(tensor_of(variable)))
-            if value and value.record.id >= since:
-                self.name(variable, value.tensor, "gradient", context, ".grad")
+            record = self._records.record_of(gradient := gradient_of(tensor_of(variable)))
+            if gradient is not None and record and record.id >= since:
+                self.name_again(variable, gradient, "gradient", context, ".grad")
 
     def rewritten_buffers(self, context: Context) -> list[TorchValue]:
         values = ((variable, self._records.known(tensor_of(variable))) for variable in self.buffers)

@@ -185,7 +185,7 @@ class Ops(private.Mode):  # type: ignore[no-untyped-call]
         if any(tensor.is_mkldnn for tensor in fresh):
             self._run.gap("mkldnn tensors were not checked")
         outputs = [plain for tensor in fresh + written if (plain := dense(tensor)) is not None]
-        if not outputs:
+        if not outputs or (plan.role is Role.ALLOCATE and not outputs[0].numel()):
             return
         if written and private.is_view(written[0]):
             self._places.wrote_into_view(site)

@@ -45,6 +45,14 @@ class Records:
         record = plain.untyped_storage().__dict__.get(self.key)
         return TorchValue(record, plain) if record else None
 
+    def record_of(self, tensor: Tensor | None) -> Record | None:
+        """As `known`, for what is done to every parameter at every step."""
+        try:
+            record: Record | None = tensor.untyped_storage().__dict__[self.key]  # type: ignore[union-attr]
+        except (AttributeError, KeyError, RuntimeError):
+            record = value.record if (value := self.known(tensor)) else None
+        return record
+
     def value(self, tensor: Tensor, frame: FrameType | None) -> TorchValue | None:
         """A tensor that was made out of sight enters the run here."""
         if (value := self.known(tensor)) or (plain := dense(tensor)) is None:
@@ -75,6 +83,21 @@ class Records:
         elif dtype not in SUMMABLE or not math.isfinite(tensor.sum().item()):
             record.kinds = kinds_of(tensor)  # a finite sum would have proved all elements finite
         return record
+
+    def relabel(self, site: LiveSite, tensor: Tensor) -> bool:
+        """`rename` for a finite tensor that nobody looks at. False if it is no such."""
+        if site.after or self.deferring or dense(tensor) is not tensor:
+            return False
+        storage = tensor.untyped_storage()
+        older = storage.__dict__.get(self.key)
+        if older is None or older.taint is not None or tensor.nbytes != storage.nbytes():
+            return False
+        dtype, _, device = older.form
+        if dtype != DTYPE_NAMES[tensor.dtype] or not tensor.is_contiguous():
+            return False
+        form = (dtype, tensor.shape, device)
+        storage.__dict__[self.key] = self._run.record(site, 0, (older,), form)
+        return True
 
     def rename(self, site: LiveSite, tensor: Tensor, *, finite: bool) -> TorchValue | None:
         """A new record for a tensor as it is. `finite` is set where it has just been checked."""

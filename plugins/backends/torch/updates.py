@@ -75,7 +75,8 @@ class Updates:
                 self._records.forget(state)
         self._step = step = _Step(frame, (places.context, places.stop), context, traced)
         for parameter in parameters:
-            if (value := self._records.known(parameter)) and value.record.taint is not None:
+            record = self._records.record_of(parameter)
+            if record and record.taint is not None and (value := self._records.known(parameter)):
                 step.spoilt_before[id(parameter)] = Preserved(value, copy=True)
         self._enter(step)
         if not callable(closure):
@@ -178,7 +179,7 @@ class Updates:
         for number, (parameter, group) in enumerate(zip(parameters, groups, strict=True)):
             variable = models.variable_of(parameter, number)
             if healthy or all_finite(group):
-                models.name(variable, parameter, "parameter", step.context, finite=True)
+                models.name_again(variable, parameter, "parameter", step.context)
             else:
                 variables += self._spoilt(optimizer, step, variable, parameter)
         variables += models.rewritten_buffers(step.context)
@@ -207,7 +208,7 @@ class Updates:
         return named[::-1]
 
     def _gradients(self, parameters: list[Tensor]) -> list[Record]:
-        return [value.record for p in parameters if (value := self._records.known(p.grad))]
+        return [record for p in parameters if (record := self._records.record_of(p.grad))]
 
 
 def _updated_by(optimizer: Optimizer) -> list[Tensor]:
