@@ -155,12 +155,10 @@ def application(
 def follow_size(app: Application[str]) -> None:
     """Only the main thread is told of a new size, and prompt_toolkit's polling starts too late."""
 
-    async def poll() -> None:
-        nonlocal size
+    async def poll(size: object) -> None:
         while True:
             await asyncio.sleep(0.1)
             if size != (size := app.output.get_size()):
                 app.invalidate()
 
-    size = app.output.get_size()
-    app.create_background_task(poll())
+    app.create_background_task(poll(app.output.get_size()))
