@@ -152,7 +152,8 @@ class Ops:
         elif call.keywords.get("strict") and (kind.package, kind.name) == ("torch", "export"):
             self._instrumenter.restore_all()  # it reads the bytecode of all that the model calls
             self._run.gap("NumPy ops in functions were not seen after a strict export")
-        if kind.package == "unittest":  # an assertion is no op
+        if kind.package == "unittest":  # an assertion is no op, but a check
+            self._leaving.checked(arguments, foreign=True)
             return None
         if not kind.numpy or kind.saves:
             self._leaving.handed_to(kind, arguments)
