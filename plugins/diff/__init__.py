@@ -1,0 +1,1 @@
+"""The first op where two runs part."""

@@ -1,0 +1,1 @@
+"""Checks that are cheap enough to leave on."""

@@ -1,0 +1,1 @@
+"""One verdict for a program of many processes."""
