@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from tensorstep.core.capture.run import Run
     from tensorstep.core.namespace import Namespace
     from tensorstep.core.preferences import Preferences
+    from tensorstep.core.trace.pairing import Pairing
     from tensorstep.core.trace.trace import Trace
 
 _PAGE_WIDTH = 120  # of output that goes to no terminal
@@ -82,6 +83,7 @@ class Session:
         self.repeats = False  # set by a command that an empty line is to repeat
         self.view: Callable[[], Trace] | None = None  # gives the trace as far as a cursor
         self.repeated = ""  # what an empty line stands for
+        self.pairing: Pairing | None = None  # set by a command that compares with another trace
         self._parsers: dict[str, CommandParser] = {}  # making one takes longer than a step
         self._trace = trace
         self._namespace: Namespace | None = None
