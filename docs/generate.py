@@ -1,4 +1,4 @@
-"""Bring the pages that are made from the code up to date: python docs/generate.py"""
+"""Bring the files that are made from the code up to date: python docs/generate.py"""
 
 import argparse
 import ast
@@ -15,6 +15,8 @@ DOCS = Path(__file__).parent
 EXAMPLE = DOCS.parent / "examples" / "tensorstep-example"
 EMBEDDED_FILE = re.compile(r"^`([\w/.]+)`:\n\n```(\w+)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 NOTE = "<!-- Made from the code by docs/generate.py. -->"
+FACE = DOCS.parent / "src" / "tensorstep" / "__init__.pyi"
+FACE_NOTE = "# What the built-ins use of the core, made from their code by docs/generate.py.\n"
 HANDED_OVER = (
     "Filter Command Watch Listener View Result Backend Tracer Subcommand RunOption Frontend Entry"
 ).split()
@@ -26,6 +28,20 @@ def pages() -> dict[str, str]:
         "hooks.md": "\n\n".join(hooks()) + "\n",
         "reference.md": "\n\n".join(reference()) + "\n",
     }
+
+
+def face() -> str:
+    """The names that are listed by hand, then those that the built-ins use of the core."""
+    listed = FACE.read_text().partition(FACE_NOTE)[0]
+    used = {
+        f"from {node.module.removeprefix('tensorstep')} import {alias.name} as {alias.name}\n"
+        for folder in ("plugins", "frontends")
+        for file in (DOCS.parent / folder).rglob("*.py")
+        for node in ast.walk(ast.parse(file.read_bytes()))
+        if isinstance(node, ast.ImportFrom) and str(node.module).startswith("tensorstep.core")
+        for alias in node.names
+    }
+    return listed + FACE_NOTE + "".join(sorted(line for line in used if line not in listed))
 
 
 def tutorial() -> str:
@@ -116,5 +132,6 @@ def _code(text: str) -> str:
 
 
 if __name__ == "__main__":
+    FACE.write_text(face())
     for page, content in pages().items():
         (DOCS / page).write_text(content)

@@ -1,225 +1,203 @@
-from .api import (
-    debug as debug,
-    open as open,
-    record as record,
-    set_trace as set_trace,
-    tap as tap,
-    watch as watch,
-)
-from .core.capture.debug import FINISHED as FINISHED, PAUSED as PAUSED, Debug as Debug
-from .core.capture.interrupts import pausing_at_ctrl_c as pausing_at_ctrl_c
-from .core.capture.keeper import Keeper as Keeper
-from .core.capture.pausing import Exit as Exit, Pause as Pause
-from .core.capture.program import Program as Program
-from .core.capture.record import (
-    LiveSite as LiveSite,
-    Op as Op,
-    Preserved as Preserved,
-    Record as Record,
-    Value as Value,
-    strided_positions as strided_positions,
-)
-from .core.capture.recorder import record_columns as record_columns
-from .core.capture.replacing import inject as inject, replace_value as replace_value
-from .core.capture.run import Clock as Clock, Run as Run
-from .core.capture.settings import Settings as Settings
-from .core.capture.sites import (
-    backward_name as backward_name,
-    stack_key as stack_key,
-    without_plumbing as without_plumbing,
-)
-from .core.capture.tracer import Tracer as Tracer, patch as patch
-from .core.capture.watch import (
-    Listener as Listener,
-    Watch as Watch,
-    is_naming as is_naming,
-    keeping_values as keeping_values,
-    no_tensor as no_tensor,
-)
-from .core.display import Displayable as Displayable, cell_name as cell_name
-from .core.document import (
-    Block as Block,
-    Document as Document,
-    Lazy as Lazy,
-    Line as Line,
-    Source as Source,
-    Span as Span,
-    Style as Style,
-    Table as Table,
-    Text as Text,
-    Tree as Tree,
-    plain_text as plain_text,
-    printable as printable,
-    spans_of as spans_of,
-)
-from .core.dtypes import (
-    dtype_named as dtype_named,
-    holds_floats as holds_floats,
-    holds_numbers as holds_numbers,
-    is_inexact as is_inexact,
-    item_size as item_size,
-    name_of as name_of,
-)
-from .core.elements import (
-    Elements as Elements,
-    add_array_options as add_array_options,
-    as_data as as_data,
-    is_numeric as is_numeric,
-    save_array as save_array,
-    within as within,
-)
-from .core.errors import (
-    FINDING as FINDING,
-    MISUSE as MISUSE,
-    NotRecordedError as NotRecordedError,
-    TensorstepError as TensorstepError,
-    UnknownTensorError as UnknownTensorError,
-    compile_pattern as compile_pattern,
-    describe as describe,
-    unknown as unknown,
-)
-from .core.extensions import (
-    Backend as Backend,
-    Command as Command,
-    Frontend as Frontend,
-    Result as Result,
-    RunOption as RunOption,
-    Subcommand as Subcommand,
-    View as View,
-)
-from .core.facts import FACTS as FACTS, ColumnFacts as ColumnFacts, TensorFacts as TensorFacts
-from .core.faults import (
-    TRACEBACK_VARIABLE as TRACEBACK_VARIABLE,
-    explain as explain,
-    showing_tracebacks as showing_tracebacks,
-)
-from .core.figures import Figures as Figures, is_figure as is_figure, show_figure as show_figure
-from .core.filter import Filter as Filter, FilterError as FilterError, filter_named as filter_named
-from .core.grammar import CommandParser as CommandParser, quote as quote, words_of as words_of
-from .core.graph_ops import (
-    FORWARDING_OPS as FORWARDING_OPS,
-    SHAPE_OPS as SHAPE_OPS,
-    graph_op_phase as graph_op_phase,
-    graph_op_role as graph_op_role,
-)
+# isort: skip_file
+from .api import debug as debug
+from .api import open as open
+from .api import record as record
+from .api import set_trace as set_trace
+from .api import tap as tap
+from .api import watch as watch
+from .core.capture.debug import Debug as Debug
+from .core.capture.debug import FINISHED as FINISHED
+from .core.capture.debug import PAUSED as PAUSED
+from .core.capture.watch import Listener as Listener
+from .core.capture.watch import Watch as Watch
+from .core.errors import NotRecordedError as NotRecordedError
+from .core.errors import TensorstepError as TensorstepError
+from .core.errors import UnknownTensorError as UnknownTensorError
+from .core.extensions import Backend as Backend
+from .core.extensions import Command as Command
+from .core.extensions import Frontend as Frontend
+from .core.extensions import RunOption as RunOption
+from .core.extensions import Subcommand as Subcommand
+from .core.extensions import View as View
+from .core.filter import Filter as Filter
 from .core.hookspecs import hookimpl as hookimpl
-from .core.manual import (
-    QUIT as QUIT,
-    help_on as help_on,
-    node_names as node_names,
-    table_of as table_of,
-    tensor_names as tensor_names,
-)
-from .core.mapped import MappedFile as MappedFile, release as release
-from .core.model import (
-    INF as INF,
-    NAN as NAN,
-    NEG_INF as NEG_INF,
-    NON_FINITE as NON_FINITE,
-    POS_INF as POS_INF,
-    UNCHECKED as UNCHECKED,
-    Array as Array,
-    Frame as Frame,
-    Phase as Phase,
-    Role as Role,
-    Site as Site,
-    Stats as Stats,
-    Tensor as Tensor,
-    kind_of as kind_of,
-    name_kinds as name_kinds,
-)
-from .core.namespace import Namespace as Namespace
-from .core.output import output_file as output_file, refuse_to_overwrite as refuse_to_overwrite
-from .core.pictures import (
-    Bar as Bar,
-    Heatmap as Heatmap,
-    Histogram as Histogram,
-    PathGraph as PathGraph,
-    PathNode as PathNode,
-    Plot as Plot,
-    fractions as fractions,
-)
-from .core.preferences import PREFERENCES as PREFERENCES
-from .core.progress import Progress as Progress, counting as counting
-from .core.project import (
-    is_harmless as is_harmless,
-    read_project as read_project,
-    read_size as read_size,
-)
-from .core.registry import (
-    Plugin as Plugin,
-    Registry as Registry,
-    notice as notice,
-    register as register,
-    temporary_plugins as temporary_plugins,
-    unregister as unregister,
-)
-from .core.session import Response as Response, Session as Session, on_terminal as on_terminal
-from .core.slices import (
-    executions_named as executions_named,
-    read_ranges as read_ranges,
-    sliced_value as sliced_value,
-    split_slices as split_slices,
-)
-from .core.source import (
-    Rewrite as Rewrite,
-    Sources as Sources,
-    is_ours as is_ours,
-    parse_quietly as parse_quietly,
-    silenced_warnings as silenced_warnings,
-    without_our_frames as without_our_frames,
-)
-from .core.spans import (
-    kinds_text as kinds_text,
-    line_span as line_span,
-    node_span as node_span,
-    non_finite_counts as non_finite_counts,
-    stats_line as stats_line,
-    tensor_span as tensor_span,
-)
-from .core.statistics import (
-    chunks_of as chunks_of,
-    elements_of as elements_of,
-    kinds_in as kinds_in,
-    statistics as statistics,
-    widened as widened,
-)
-from .core.trace.arrays import Entry as Entry, build_trace as build_trace
-from .core.trace.columns import (
-    Columns as Columns,
-    Form as Form,
-    edge_columns as edge_columns,
-    stats_columns as stats_columns,
-)
-from .core.trace.graph import (
-    Neighbour as Neighbour,
-    Node as Node,
-    Visit as Visit,
-    Way as Way,
-    node_named as node_named,
-)
-from .core.trace.names import distinct as distinct
-from .core.trace.opening import open_trace as open_trace
-from .core.trace.trace import Tensors as Tensors, Trace as Trace, TraceTensor as TraceTensor
-from .core.verdict import (
-    Birth as Birth,
-    Cause as Cause,
-    Failure as Failure,
-    Harm as Harm,
-    HarmError as HarmError,
-    Operand as Operand,
-    Outcome as Outcome,
-    Place as Place,
-    Stop as Stop,
-    Verdict as Verdict,
-)
-from .core.wording import (
-    counted as counted,
-    format_figure as format_figure,
-    format_index as format_index,
-    format_size as format_size,
-    format_type as format_type,
-)
+from .core.model import Stats as Stats
+from .core.model import Tensor as Tensor
+from .core.registry import register as register
+from .core.registry import unregister as unregister
+from .core.session import Response as Response
+from .core.session import Session as Session
+from .core.trace.arrays import Entry as Entry
+from .core.trace.arrays import build_trace as build_trace
+from .core.trace.trace import Tensors as Tensors
+from .core.trace.trace import Trace as Trace
+from .core.trace.trace import TraceTensor as TraceTensor
+from .core.verdict import Harm as Harm
+from .core.verdict import HarmError as HarmError
+from .core.verdict import Outcome as Outcome
+from .core.verdict import Place as Place
+from .core.verdict import Verdict as Verdict
 from .frontends.notebook import load_ipython_extension as load_ipython_extension
 from .plugins.stepper.breakpoints import Breakpoint as Breakpoint
 from .plugins.stepper.taps import Tap as Tap
+
+# What the built-ins use of the core, made from their code by docs/generate.py.
+from .core.capture.interrupts import pausing_at_ctrl_c as pausing_at_ctrl_c
+from .core.capture.keeper import Keeper as Keeper
+from .core.capture.pausing import Exit as Exit
+from .core.capture.pausing import Pause as Pause
+from .core.capture.program import Program as Program
+from .core.capture.record import LiveSite as LiveSite
+from .core.capture.record import Op as Op
+from .core.capture.record import Preserved as Preserved
+from .core.capture.record import Record as Record
+from .core.capture.record import Value as Value
+from .core.capture.record import strided_positions as strided_positions
+from .core.capture.recorder import record_columns as record_columns
+from .core.capture.replacing import inject as inject
+from .core.capture.replacing import replace_value as replace_value
+from .core.capture.run import Clock as Clock
+from .core.capture.run import Run as Run
+from .core.capture.settings import Settings as Settings
+from .core.capture.sites import backward_name as backward_name
+from .core.capture.sites import stack_key as stack_key
+from .core.capture.sites import without_plumbing as without_plumbing
+from .core.capture.tracer import Tracer as Tracer
+from .core.capture.tracer import patch as patch
+from .core.capture.watch import is_naming as is_naming
+from .core.capture.watch import keeping_values as keeping_values
+from .core.capture.watch import no_tensor as no_tensor
+from .core.display import Displayable as Displayable
+from .core.display import cell_name as cell_name
+from .core.document import Block as Block
+from .core.document import Document as Document
+from .core.document import Lazy as Lazy
+from .core.document import Line as Line
+from .core.document import Source as Source
+from .core.document import Span as Span
+from .core.document import Style as Style
+from .core.document import Table as Table
+from .core.document import Text as Text
+from .core.document import Tree as Tree
+from .core.document import plain_text as plain_text
+from .core.document import printable as printable
+from .core.document import spans_of as spans_of
+from .core.dtypes import dtype_named as dtype_named
+from .core.dtypes import holds_floats as holds_floats
+from .core.dtypes import holds_numbers as holds_numbers
+from .core.dtypes import is_inexact as is_inexact
+from .core.dtypes import item_size as item_size
+from .core.dtypes import name_of as name_of
+from .core.elements import Elements as Elements
+from .core.elements import add_array_options as add_array_options
+from .core.elements import as_data as as_data
+from .core.elements import is_numeric as is_numeric
+from .core.elements import save_array as save_array
+from .core.elements import within as within
+from .core.errors import FINDING as FINDING
+from .core.errors import MISUSE as MISUSE
+from .core.errors import compile_pattern as compile_pattern
+from .core.errors import describe as describe
+from .core.errors import unknown as unknown
+from .core.extensions import Result as Result
+from .core.facts import ColumnFacts as ColumnFacts
+from .core.facts import FACTS as FACTS
+from .core.facts import TensorFacts as TensorFacts
+from .core.faults import TRACEBACK_VARIABLE as TRACEBACK_VARIABLE
+from .core.faults import explain as explain
+from .core.faults import showing_tracebacks as showing_tracebacks
+from .core.figures import Figures as Figures
+from .core.figures import is_figure as is_figure
+from .core.figures import show_figure as show_figure
+from .core.filter import FilterError as FilterError
+from .core.filter import filter_named as filter_named
+from .core.grammar import CommandParser as CommandParser
+from .core.grammar import quote as quote
+from .core.grammar import words_of as words_of
+from .core.graph_ops import FORWARDING_OPS as FORWARDING_OPS
+from .core.graph_ops import SHAPE_OPS as SHAPE_OPS
+from .core.graph_ops import graph_op_phase as graph_op_phase
+from .core.graph_ops import graph_op_role as graph_op_role
+from .core.manual import QUIT as QUIT
+from .core.manual import help_on as help_on
+from .core.manual import node_names as node_names
+from .core.manual import table_of as table_of
+from .core.manual import tensor_names as tensor_names
+from .core.mapped import MappedFile as MappedFile
+from .core.mapped import release as release
+from .core.model import Array as Array
+from .core.model import Frame as Frame
+from .core.model import INF as INF
+from .core.model import NAN as NAN
+from .core.model import NEG_INF as NEG_INF
+from .core.model import NON_FINITE as NON_FINITE
+from .core.model import POS_INF as POS_INF
+from .core.model import Phase as Phase
+from .core.model import Role as Role
+from .core.model import Site as Site
+from .core.model import UNCHECKED as UNCHECKED
+from .core.model import kind_of as kind_of
+from .core.model import name_kinds as name_kinds
+from .core.namespace import Namespace as Namespace
+from .core.output import output_file as output_file
+from .core.output import refuse_to_overwrite as refuse_to_overwrite
+from .core.pictures import Bar as Bar
+from .core.pictures import Heatmap as Heatmap
+from .core.pictures import Histogram as Histogram
+from .core.pictures import PathGraph as PathGraph
+from .core.pictures import PathNode as PathNode
+from .core.pictures import Plot as Plot
+from .core.pictures import fractions as fractions
+from .core.preferences import PREFERENCES as PREFERENCES
+from .core.progress import Progress as Progress
+from .core.progress import counting as counting
+from .core.project import is_harmless as is_harmless
+from .core.project import read_project as read_project
+from .core.project import read_size as read_size
+from .core.registry import Plugin as Plugin
+from .core.registry import Registry as Registry
+from .core.registry import notice as notice
+from .core.registry import temporary_plugins as temporary_plugins
+from .core.session import on_terminal as on_terminal
+from .core.slices import executions_named as executions_named
+from .core.slices import read_ranges as read_ranges
+from .core.slices import sliced_value as sliced_value
+from .core.slices import split_slices as split_slices
+from .core.source import Rewrite as Rewrite
+from .core.source import Sources as Sources
+from .core.source import is_ours as is_ours
+from .core.source import parse_quietly as parse_quietly
+from .core.source import silenced_warnings as silenced_warnings
+from .core.source import without_our_frames as without_our_frames
+from .core.spans import kinds_text as kinds_text
+from .core.spans import line_span as line_span
+from .core.spans import node_span as node_span
+from .core.spans import non_finite_counts as non_finite_counts
+from .core.spans import stats_line as stats_line
+from .core.spans import tensor_span as tensor_span
+from .core.statistics import chunks_of as chunks_of
+from .core.statistics import elements_of as elements_of
+from .core.statistics import kinds_in as kinds_in
+from .core.statistics import statistics as statistics
+from .core.statistics import widened as widened
+from .core.trace.columns import Columns as Columns
+from .core.trace.columns import Form as Form
+from .core.trace.columns import edge_columns as edge_columns
+from .core.trace.columns import stats_columns as stats_columns
+from .core.trace.graph import Neighbour as Neighbour
+from .core.trace.graph import Node as Node
+from .core.trace.graph import Visit as Visit
+from .core.trace.graph import Way as Way
+from .core.trace.graph import node_named as node_named
+from .core.trace.names import distinct as distinct
+from .core.trace.opening import open_trace as open_trace
+from .core.verdict import Birth as Birth
+from .core.verdict import Cause as Cause
+from .core.verdict import Failure as Failure
+from .core.verdict import Operand as Operand
+from .core.verdict import Stop as Stop
+from .core.wording import counted as counted
+from .core.wording import format_figure as format_figure
+from .core.wording import format_index as format_index
+from .core.wording import format_size as format_size
+from .core.wording import format_type as format_type
