@@ -15,6 +15,12 @@ def add_watching_options(parser: argparse.ArgumentParser) -> None:
     add("--keep-going", action="store_true", help="report harm and let the program finish")
     add("-o", dest="output", type=Path, metavar="PATH", help="write a trace")
     add("--record", choices=("stats", "values"), help="what the trace holds (default: stats)")
+    add(
+        "--keep-last",
+        type=_count,
+        metavar="N",
+        help="hold only the last N steps for -o; write them at harm, at a crash and on SIGTERM",
+    )
     add("--watch", metavar="RE", help="record only tensors whose names match")
     add("--exclude", metavar="RE", help="do not record tensors whose names match")
     add("--force", action="store_true", help="overwrite existing output files")
@@ -37,6 +43,12 @@ def add_watching_options(parser: argparse.ArgumentParser) -> None:
         metavar="SITE",
         help="never blame these tensors (a pattern) or this FILE:LINE; repeatable",
     )
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number of steps, 1 or more")
+    return int(text)
 
 
 def _size(text: str) -> int:
@@ -68,6 +80,8 @@ def settle_options(registry: Registry, args: argparse.Namespace) -> None:
     """Fill in the project's default, and let each plugin refuse its own options."""
     if args.output:
         args.record = args.record or read_project().record
+    elif args.keep_last:
+        raise TensorstepError("--keep-last needs -o PATH, the file to write the last steps to")
     for option in args.run_options:
         if option.check:
             option.check(registry, args)

@@ -34,7 +34,7 @@ def _leave_forked_children(reference: weakref.ref[Run]) -> None:
 
     def in_child() -> None:
         if (run := reference()) and run.current is run:
-            run.recorder = None
+            run.filing.recorder = None
             run.detach()
 
     os.register_at_fork(after_in_parent=in_parent, after_in_child=in_child)

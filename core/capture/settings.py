@@ -6,10 +6,11 @@ import re
 from argparse import Namespace
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tensorstep.core.errors import compile_pattern
+from tensorstep.core.errors import TensorstepError, compile_pattern
 from tensorstep.core.project import read_harmless, read_project
 
 if TYPE_CHECKING:
@@ -29,6 +30,8 @@ class Settings:
     embed_source: bool = False
     disk_budget: int | None = None  # bytes; by default 10 GiB, or half of the free space
     memory_budget: int = 0  # bytes of values that are kept for the debugger; by default 1 GiB
+    keep_last: int | None = None  # steps to hold for the output, in place of writing them all
+    every: int = 1  # only each so-manyth step is traced
     watch: str | None = None
     exclude: str | None = None
     harmless: Sequence[str] = ()  # sites that are never to blame; see `is_harmless`
@@ -53,8 +56,16 @@ class Settings:
         self.harmless = read_harmless(self.harmless or project.harmless)
         for pattern in filter(None, (self.watch, self.exclude)):
             compile_pattern(pattern)
+        _require_count("every", self.every)
+        if self.keep_last is not None:
+            _require_count("keep_last", self.keep_last)
 
     def lists(self, name: str) -> bool:
         """Whether a tensor of this name is recorded."""
         wanted = not self.watch or re.match(self.watch, name)
         return bool(wanted) and not (self.exclude and re.match(self.exclude, name))
+
+
+def _require_count(name: str, count: object) -> None:
+    if not isinstance(count, Integral) or isinstance(count, bool) or int(count) < 1:
+        raise TensorstepError(f"{name} takes a number of steps, 1 or more, not {count!r}")

@@ -82,8 +82,13 @@ def record(
     force: bool = False,
     embed_source: bool = False,
     disk_budget: int | None = None,
+    keep_last: int | None = None,
+    every: int = 1,
 ) -> Watching:
-    """Write the block's ops to a trace, with statistics or values. It never stops the program."""
+    """Write the block's ops to a trace, with statistics or values. It never stops the program.
+
+    `keep_last` holds only that many steps, and `every` traces only each so-manyth one.
+    """
     settings = Settings(
         program=os.path.basename(sys.argv[0]) if sys.argv else "",
         output=Path(path),
@@ -93,6 +98,8 @@ def record(
         force=force,
         embed_source=embed_source,
         disk_budget=disk_budget,
+        keep_last=keep_last,
+        every=every,
         keep_going=True,
         show=_show,
     )

@@ -1,0 +1,58 @@
+"""A run's trace file. If it cannot be written it is given up, and checking goes on."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+from tensorstep.core.capture.record import Record
+from tensorstep.core.errors import describe
+
+if TYPE_CHECKING:
+    from tensorstep.core.capture.recorder import Recorder
+    from tensorstep.core.capture.run import Run
+
+
+class Filing:
+    def __init__(self, run: Run) -> None:
+        self.recorder: Recorder | None = None
+        self._run = run
+
+    def begin(self) -> None:
+        run = self._run
+        if run.settings.output:
+            from tensorstep.core.capture.recorder import Recorder
+
+            self.recorder = Recorder(run.settings.output, run.settings, run.sources, run.alert)
+            self._write(lambda recorder: recorder.writer.begin())
+
+    def flush(self, batch: Sequence[Record]) -> None:
+        self._write(lambda recorder: recorder.flush(batch, self._run.first_step_row))
+
+    def note_finding(self) -> None:
+        """The outcome holds a finding, at which the program may be stopped."""
+        outcome = self._run.outcome
+        self._write(lambda recorder: recorder.writer.write_outcome(outcome, finished=False))
+
+    def finish(self, error: BaseException | None) -> None:
+        """The program has ended, perhaps with this error, and its last records are flushed."""
+        outcome = self._run.outcome
+        self._write(lambda recorder: recorder.writer.write_outcome(outcome, finished=True))
+        if self.recorder:
+            self.recorder.close()
+
+    def lose(self, error: Exception) -> None:
+        if recorder := self.recorder:
+            self.recorder = None
+            recorder.close()
+            cause = getattr(error, "strerror", None) or describe(error)
+            self._run.alert(
+                f"recording stopped in step {self._run.step} ({cause}); checking goes on"
+            )
+
+    def _write(self, action: Callable[[Recorder], object]) -> None:
+        try:
+            if self.recorder:
+                action(self.recorder)
+        except Exception as error:
+            self.lose(error)
