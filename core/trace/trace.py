@@ -127,6 +127,10 @@ class Trace:
             unlisted &= self.rows_where(lambda site: site.role is not Role.ALLOCATE)
         return unlisted
 
+    def ranks(self) -> Array:
+        """For each row, the rank of the process that made it."""
+        return np.broadcast_to(np.uint32(self.info.get("rank", 0)), self.columns.count)
+
     def inputs_of(self, row: int) -> Array:
         """The rows that this row's op read."""
         return self.columns["inputs"][self._input_starts[row] : self._input_starts[row + 1]]
