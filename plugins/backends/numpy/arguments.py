@@ -82,7 +82,11 @@ def written_by(kind: Kind, call: Call, target: Array) -> tuple[Array, Any]:
     if kind.name != "setitem":
         return target, None
     index = call.args[1]
-    return (_view(target, index), None) if _is_basic(index) else (target, index)
+    if _is_basic(index):
+        return _view(target, index), None
+    keys = (key for key in _keys(index) if isinstance(key, np.ndarray))
+    overwritten = any(np.may_share_memory(key, target) for key in keys)  # as by `a[a] = 0`
+    return target, None if overwritten else index
 
 
 def with_swapped(call: Call, swaps: Mapping[int, Any]) -> Call:
