@@ -23,7 +23,7 @@ from tensorstep.core.source import Sources
 from tensorstep.core.statistics import statistics
 from tensorstep.core.trace.columns import Columns, Form, stats_columns
 from tensorstep.core.trace.writer import TraceWriter
-from tensorstep.core.verdict import Outcome
+from tensorstep.core.verdict import Birth, Cause, Harm, Outcome, Place, Verdict
 
 SCREEN = 50  # lines
 SITES, STEPS = 2_000, 500
@@ -64,8 +64,11 @@ MILLION = [
 ]
 
 
-def write_steps(path, sites, steps, verdict=None):
-    """Each op reads the one before it, and every third also one further back."""
+def write_steps(path, sites, steps, verdict=None, spoilt=99):
+    """Each op reads the one before it, and every third also one further back.
+
+    The last `spoilt` of them hold a NaN.
+    """
     random, writer = np.random.default_rng(0), TraceWriter(path, Sources())
     writer.begin()
     writer.write_values(np.arange(16, dtype=np.float32).view(np.uint8))  # every row shares it
@@ -75,7 +78,7 @@ def write_steps(path, sites, steps, verdict=None):
         rows = step * count + np.arange(count)
         edges = np.stack([rows - 1, np.where(rows % 3, -1, rows - 5)], axis=1)
         high = random.lognormal(0, 2.5, count)
-        nan = (rows > steps * count - 100).astype(int)
+        nan = (rows >= steps * count - spoilt).astype(int)
         columns = {name: np.zeros(count) for name in ("neg_inf", "pos_inf", "zero", "value")}
         columns |= {"site": numbers, "form": form * count, "time": rows * 1e-5}
         columns |= {"step": [step] * count, "execution": [step] * count}
@@ -97,9 +100,22 @@ def model_sites(count):
     return sites
 
 
-def write_huge(path):
-    array = np.ones((SIDE, SIDE), np.float32)
-    array[0, 0], array[9000, 70:80] = 2, np.nan
+def verdict_on(sites, steps, spoilt=99):
+    """It blames the first of the ops that `write_steps` makes NaN."""
+    step, number = divmod(steps * len(sites) - spoilt, len(sites))
+    site = sites[number]
+    frame = site.frame
+    place = Place(
+        site.tensor_name(0), site.op, site.scope, frame.file, frame.line, site.phase, step, step
+    )
+    birth, path = Birth(place, Cause.ACCIDENT, NAN), (site.op,) * 6
+    return Verdict(Harm.LOSS, "NaN reached the loss.", steps - 1, frame, birth, path, spoilt)
+
+
+def write_huge(path, rows=SIDE):
+    array = np.empty((rows, SIDE), np.float32)
+    array[:] = np.random.default_rng(0).standard_normal(SIDE)
+    array[900, 70:80] = np.nan
     writer = TraceWriter(path, Sources())
     writer.begin()
     writer.write_values(array.reshape(-1).view(np.uint8))
@@ -156,7 +172,7 @@ def main():
         missed.append(report(folder / "chain.tstep", walk, 1.0))
         report(folder / "chain.tstep", walk, None, lines=None)
         print("A tensor of 1 GiB")
-        for command in ("pt huge[9000, 60:90]", "pt huge[::4096, 5]", "pt huge", "pt -s huge"):
+        for command in ("pt huge[900, 60:90]", "pt huge[::4096, 5]", "pt huge", "pt -s huge"):
             missed.append(report(folder / "huge.tstep", command, 1.0))
     return int(any(missed))
 

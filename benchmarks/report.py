@@ -12,27 +12,13 @@ import tempfile
 import time
 from pathlib import Path
 
-from commands import CHAIN, SITES, STEPS, model_sites, write_steps
-
-from tensorstep.core.model import NAN
-from tensorstep.core.verdict import Birth, Cause, Harm, Place, Verdict
+from commands import CHAIN, SITES, STEPS, model_sites, verdict_on, write_steps
 
 LIMIT = 5_000_000  # bytes
 TRACES = {
     "million": (f"{SITES * STEPS:,} ops at {SITES:,} sites", SITES, STEPS),
     "wide": (f"{CHAIN * 10:,} ops at {CHAIN:,} sites", CHAIN, 10),
 }
-
-
-def verdict_on(sites, step):
-    """It blames the first of the ops that `write_steps` makes NaN."""
-    site = sites[-99]
-    frame = site.frame
-    place = Place(
-        site.tensor_name(0), site.op, site.scope, frame.file, frame.line, site.phase, step, step
-    )
-    birth = Birth(place, Cause.ACCIDENT, NAN)
-    return Verdict(Harm.LOSS, "NaN reached the loss.", step, frame, birth, (site.op,) * 2, 99)
 
 
 def measure(trace, page):
@@ -53,7 +39,7 @@ def main():
             trace, page = folder / f"{name}.tstep", folder / f"{name}.html"
             if not trace.exists():
                 model = model_sites(sites)
-                write_steps(trace, model, steps, verdict_on(model, steps - 1))
+                write_steps(trace, model, steps, verdict_on(model, steps))
             seconds = min(measure(trace, page) for _ in range(3))
             size = page.stat().st_size
             missed |= size > LIMIT

@@ -12,9 +12,12 @@ from typing import NamedTuple, NoReturn
 from tensorstep.core.errors import TensorstepError
 from tensorstep.core.extensions import Command
 
+_LONGEST = 1 << 16  # characters
+_MOST_WORDS = 1000  # an expression is one
+
 _QUOTED = re.compile(r"""(-[\w-]+=)?(["'])((?:\2\2|(?!\2).)*+)\2""", re.DOTALL)
 _REDIRECT = re.compile(r">[>!]?")
-_NUMBER = re.compile(r"=?[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
+_NUMBER = re.compile(r"=?[-+]?(\d++\.?\d*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
 _NEEDS_NO_QUOTES = re.compile(r"[\w./:@%+=,-]+")
 _MODES = {">": "x", ">!": "w", ">>": "a"}
 
@@ -42,6 +45,8 @@ def quote(word: object) -> str:
 
 
 def words_of(line: str) -> Iterator[Word]:
+    if len(line) > _LONGEST:
+        raise TensorstepError(f"a command is at most {_LONGEST:,} characters long")
     closers = _closers(line)
     at = 0
     while at < len(line):
@@ -102,6 +107,8 @@ class CommandParser(argparse.ArgumentParser):
         for word in words:
             if not word.quoted and word.text.startswith(("'", '"')):
                 self.error(f"a quote is not closed: {text[word.start :]}")
+        if len(words) > _MOST_WORDS:
+            self.error(f"a command has at most {_MOST_WORDS:,} words")
         at = next((at for at, word in enumerate(words) if word.redirects), len(words))
         redirect = self._redirect(words[at:]) if words[at:] else None
         return self.parse_args(self._joined(words[:at]) + expression), redirect
@@ -137,15 +144,22 @@ class CommandParser(argparse.ArgumentParser):
         is_one_string = _QUOTED.fullmatch(text, word.start, word.end)
         if is_one_string and (after == len(words) or words[after].redirects):
             return words[:first] + words[first + 1 :], ["--", word.text]
-        ends = range(first + 1, len(words) + 1)
-        last = next(at for at in ends if self._after_options(words, at) == len(words))
+        ends = {len(words)}  # where only options follow
+        for at in range(len(words) - 1, first, -1):
+            if (length := self._option_length(words[at])) and min(at + length, len(words)) in ends:
+                ends.add(at)
+        last = min(ends)
         return words[:first] + words[last:], ["--", text[word.start : words[last - 1].end]]
 
     def _after_options(self, words: list[Word], at: int) -> int:
-        while at < len(words):
-            flag, equals, _ = words[at].text.partition("=")
-            action = self.options.get(flag)
-            if action is None or (words[at].quoted and not equals):
-                break
-            at += 1 if equals or action.nargs == 0 else 2
+        while at < len(words) and (length := self._option_length(words[at])):
+            at += length
         return min(at, len(words))
+
+    def _option_length(self, word: Word) -> int:
+        """The words that an option takes up with its value; 0 if this is no option."""
+        flag, equals, _ = word.text.partition("=")
+        action = self.options.get(flag)
+        if action is None or (word.quoted and not equals):
+            return 0
+        return 1 if equals or action.nargs == 0 else 2

@@ -16,7 +16,12 @@ from tensorstep.core.document import Document, Span, Style, Text
 from tensorstep.core.errors import TensorstepError, unknown
 from tensorstep.core.extensions import Command, Result, View
 from tensorstep.core.faults import explain
-from tensorstep.core.grammar import CommandParser as CommandParser, Redirect, words_of
+from tensorstep.core.grammar import (
+    CommandParser as CommandParser,
+    Redirect,
+    quote,
+    words_of,
+)
 from tensorstep.core.manual import QUIT, completions, help_on
 from tensorstep.core.output import output_file, refuse_to_overwrite
 from tensorstep.core.registry import Registry
@@ -84,6 +89,7 @@ class Session:
         self.view: Callable[[], Trace] | None = None  # gives the trace as far as a cursor
         self.repeated = ""  # what an empty line stands for
         self.pairing: Pairing | None = None  # set by a command that compares with another trace
+        self.comparison: Response | None = None  # of that command
         self._parsers: dict[str, CommandParser] = {}  # making one takes longer than a step
         self._trace = trace
         self._namespace: Namespace | None = None
@@ -117,6 +123,7 @@ class Session:
         trace = self.trace
         if self._namespace is None or self._namespace.trace is not trace:
             self._namespace = Namespace(trace)
+        self._namespace.pairing = self.pairing
         return self._namespace.with_variables(self.variables())
 
     def variables(self) -> Mapping[str, object]:
@@ -160,10 +167,19 @@ class Session:
     def execute(self, line: str) -> Response:
         """Run one command. It never raises: a failure is a Response with an error."""
         response, self.repeats = Response(self, line), False
+        pairing = self.pairing
         with response.showing():
             self._dispatch(response)
+        if self.pairing is not pairing:
+            self.comparison = response
         self.repeated = line if self.repeats and response.error is None else ""
         return response
+
+    def compare_with(self, path: object) -> None:
+        """Pair the trace with another, as the command `diff` does."""
+        response = self.execute(f"diff -- {quote(path)}")
+        if response.error is not None:
+            raise TensorstepError(response.error)
 
     def complete(self, line: str) -> list[str]:
         """What the last word of an unfinished line may become. Words end at spaces."""

@@ -12,31 +12,46 @@ from tensorstep.core.errors import TensorstepError, UnknownTensorError, describe
 from tensorstep.core.model import Array
 from tensorstep.core.session import Session
 from tensorstep.core.source import parse_quietly
+from tensorstep.core.trace.pairing import split_side
 from tensorstep.core.trace.trace import Tensors, Trace, TraceTensor
 from tensorstep.core.wording import format_type
 
 _UNREADABLE = (SyntaxError, ValueError, TypeError, RecursionError, MemoryError)
+_MOST_BRACKETS = 100  # in a tensor's name
 _PAIR = re.compile(r"[\[(]([^\[\](),]+),([^\[\](),]+)[\])]")
 
 
 def split_slices(trace: Trace, text: str) -> tuple[str, str]:
     """A tensor's name, and the slices after it. The name may have brackets of its own."""
-    cuts = [len(text), *reversed([at for at, character in enumerate(text) if character == "["])]
+    brackets = [at for at, character in enumerate(text) if character == "["][:_MOST_BRACKETS]
+    cuts = [len(text), *reversed(brackets)]
     cut = next((at for at in cuts if trace.names.parse(text[:at])), None)
     if cut is None:
         cut = cuts[1] if text.endswith("]") and len(cuts) > 1 else len(text)
     return text[:cut], text[cut:]
 
 
-def executions_named(session: Session, name: str) -> Tensors:
-    """One who gives a variable of the program in place of a tensor is told how to see it."""
+def executions_and_slices(session: Session, text: str) -> tuple[Tensors, str]:
+    """What `NAME[SLICES]` means; with two traces open, also `b:NAME[SLICES]`."""
+    trace, text = split_side(text, session.trace, session.pairing)
+    name, slices = split_slices(trace, text)
     try:
-        return session.trace.executions(name)
+        return trace.executions(name), slices
     except UnknownTensorError as error:
+        if session.pairing and name not in trace and name in session.pairing.b:
+            hint = f"{session.pairing.labels[1]} has one, which is b:{name} here"
+            raise UnknownTensorError(f"no tensor named {name!r}; {hint}") from error
         if name not in session.variables():
             raise
         hint = f"{name} is a variable of the program, which `eval {name}` shows"
         raise UnknownTensorError(f"no tensor named {name!r}; {hint}") from error
+
+
+def sliced(array: Array, slices: str) -> Array:
+    """For slices that are known to fit."""
+    for index in _read_slices(slices):
+        array = np.asarray(array[index])
+    return array
 
 
 def sliced_value(tensor: TraceTensor, slices: str) -> Array:

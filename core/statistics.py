@@ -11,6 +11,7 @@ from tensorstep.core.model import NAN, NEG_INF, POS_INF, Array, Stats
 
 _CHUNK = 1 << 17  # elements; several passes over a chunk stay in the cache
 _HELD = _CHUNK << 5  # elements of a mapped file that stay in memory during a pass
+_PIECE = _CHUNK << 2  # elements
 _BLAS = (np.dtype(np.float32), np.dtype(np.float64))
 _NOTHING = Stats(0, 0, 0, 0)
 
@@ -78,6 +79,24 @@ def chunks_of(array: Array) -> Iterator[Array]:
     for start in range(0, len(array), rows):
         yield from chunks_of(array[start] if rows == 1 else array[start : start + rows])
         release(array)
+
+
+def pieces_of(*arrays: Array) -> Iterator[tuple[Array, list[Array]]]:
+    """The same blocks of arrays of one shape, in index order, each with its first index."""
+
+    def split(parts: list[Array], origin: Array, axis: int) -> Iterator[tuple[Array, list[Array]]]:
+        if (size := parts[0].size) <= _PIECE:
+            yield origin, parts
+            for part in parts:
+                release(part)
+            return
+        length = max(1, _PIECE * parts[0].shape[axis] // size)
+        for start in range(0, parts[0].shape[axis], length):
+            moved, index = origin.copy(), (*[slice(None)] * axis, slice(start, start + length))
+            moved[axis] = start
+            yield from split([part[index] for part in parts], moved, axis + 1)
+
+    return split(list(arrays), np.zeros(arrays[0].ndim, int), 0)
 
 
 def widened(array: Array) -> Array:

@@ -187,6 +187,7 @@ def _open_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="PATH",
         help="a .tstep file, a folder of them, or a dump",
     )
+    add("other", nargs="?", type=Path, metavar="OTHER", help="a second trace, to compare with")
     _session_arguments(parser)
     add = parser.add_argument_group("as for tfdbg's offline analyzer").add_argument
     add("--dump_dir", type=Path, metavar="PATH", help="the same as PATH")
@@ -221,6 +222,10 @@ def _open(registry: Registry, args: argparse.Namespace) -> int:
     for warning in session.trace.warnings:
         notice(warning)
     session.opening = ["lt"]
+    if args.other is not None:
+        with showing_progress(f"comparing with {args.other}"):
+            session.compare_with(args.other)
+        session.opening = ["diff"]
     session.interact(frontend)
     return MISUSE if session.failed else 0
 
@@ -240,6 +245,6 @@ _BUILT_IN = (
         "Run a program, and name the op and line of a harmful NaN or Inf.",
         _run_arguments,
     ),
-    Subcommand("open", _open, "Open a recorded trace in the debugger.", _open_arguments),
+    Subcommand("open", _open, "Open a recorded trace, or two, in the debugger.", _open_arguments),
     Subcommand("plugins", _plugins, "List what is installed, and what failed to load."),
 )

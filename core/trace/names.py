@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
+from unicodedata import normalize
 
 import numpy as np
 
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from tensorstep.core.trace.trace import Trace
 
 _DEBUG_OP = re.compile(r"\w+(\(.*\))?")
+_MOST_COLONS = 16  # in the name of a device
 
 
 class Reference(NamedTuple):
@@ -38,7 +40,7 @@ class Names:
             return alias
         if found:
             return found
-        for at in (at for at, character in enumerate(text) if character == ":"):
+        for at in [at for at, character in enumerate(text) if character == ":"][:_MOST_COLONS]:
             device = text[:at]
             if self._devices_called(device) and (
                 found := self._parse_on_any_device(text[at + 1 :])
@@ -125,12 +127,13 @@ class Names:
             return text
         if text in self._trace.aliases:
             return self._trace.aliases[text]
-        return self._as_shown.get(text) if "\\" in text else None
+        is_plain = text.isascii() and "\\" not in text
+        return None if is_plain else self._as_typed.get(normalize("NFC", text))
 
     @cached_property
-    def _as_shown(self) -> dict[str, str]:
-        """A name with control characters is typed as it is shown."""
-        return {printable(name): name for name in self._trace.sites_by_name}
+    def _as_typed(self) -> dict[str, str]:
+        """Control characters are typed as they are shown, and an accent in either spelling."""
+        return {normalize("NFC", printable(name)): name for name in self._trace.sites_by_name}
 
     def _dumped_by(self, rows: Array, debug_op: str) -> Array:
         wanted = np.array(

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from tensorstep.core.registry import Registry
     from tensorstep.core.session import Session
 
-_HELP = "Write one HTML page about a run, to share."
+_HELP = "Write one HTML page about a run, or a pair of runs, to share."
 
 
 @hookimpl
@@ -28,6 +28,9 @@ def tensorstep_commands() -> list[Command]:
 
 def _path_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("path", type=Path, metavar="PATH", help="a .tstep file or a tfdbg dump")
+    parser.add_argument(
+        "other", nargs="?", type=Path, metavar="OTHER", help="a second trace, to compare with"
+    )
     _arguments(parser)
 
 

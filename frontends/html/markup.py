@@ -1,6 +1,7 @@
 """Documents as HTML of bounded size, for the notebook and the report."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import islice
 
@@ -36,6 +37,16 @@ class Markup:
         self._rows = rows
         self._room = room
         self._remedy = remedy
+
+    @contextmanager
+    def linking(self, wanted: bool) -> Iterator[None]:
+        """Within the block, links are plain text unless they are wanted."""
+        linker = self._linker
+        self._linker = linker if wanted else lambda span: ""
+        try:
+            yield
+        finally:
+            self._linker = linker
 
     def document(self, document: Document) -> str:
         parts = []

@@ -19,6 +19,7 @@ SEARCH_FORM = """<div class="search">
 _MOST_NOTES = 100
 _LONGEST_NOTE = 300
 _HEADINGS = {
+    "Parting": "Values where they part",
     "Path": "Path of the bad value",
     "Values": "Values at the culprit",
     "Scopes": "Statistics by scope",
@@ -77,7 +78,7 @@ def link_within_page(span: Span) -> str:
             at = words.index(flag)
             options[flag], words[at : at + 2] = words[at + 1], []
     operand = escaped(words[-1]) if words else ""
-    if span.text == span.link:
+    if span.text == span.link or operand.startswith("b:"):  # the other run has no table
         return ""
     if command == "ps" and "-m" not in options:
         return f'href="#source" data-file="{operand}" data-line="{escaped(options.get("-b", ""))}"'
@@ -94,7 +95,7 @@ def _notes(left_out: list[str]) -> str:
         notes[_MOST_NOTES:] = [f"and {len(notes) - _MOST_NOTES:,} more notes"]
     items = "".join(f"<li>{escaped(note)}</li>" for note in notes)
     closing = (
-        "<p>Elements are given only for the culprit and its operands. "
+        "<p>Elements are given only for the op of a finding and its operands. "
         "<code>tensorstep open</code> shows all that the trace holds.</p>"
     )
     return f"<ul>{items}</ul>{closing}" if notes else closing

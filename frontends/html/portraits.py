@@ -6,6 +6,7 @@ from itertools import dropwhile
 from operator import not_
 
 from tensorstep.core.document import Block, Document, Span, Style, Table, Text
+from tensorstep.core.elements import Elements
 from tensorstep.core.grammar import quote
 from tensorstep.core.session import Session
 from tensorstep.core.trace.trace import TraceTensor
@@ -16,6 +17,11 @@ _FEWEST_DRAWN = 16  # elements; fewer are read faster as numbers
 
 def command_on(command: str, tensor: TraceTensor) -> str:
     return f"{command} -n {tensor.execution} -- {quote(name_of(tensor))}"
+
+
+def printing(tensor: TraceTensor) -> str:
+    """The command that shows as much as the trace holds of it."""
+    return "pt" if tensor.has_value else "pt -s"
 
 
 def name_of(tensor: TraceTensor) -> str:
@@ -42,6 +48,13 @@ def picture_of(session: Session, tensor: TraceTensor) -> Sequence[Block]:
 
 def table_in(document: Document) -> Table | None:
     return next((block for block in document.blocks if isinstance(block, Table)), None)
+
+
+def without_elements(document: Document) -> Document:
+    """A screen of `pt` up to its grid of elements, and the line that leads to that."""
+    blocks = document.blocks
+    grid = next((at for at, block in enumerate(blocks) if isinstance(block, Elements)), None)
+    return document if grid is None else Document(blocks[: grid - 1])
 
 
 def without_headline(document: Document, verdict: Verdict | None) -> Document:

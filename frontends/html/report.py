@@ -11,6 +11,7 @@ from tensorstep.core.grammar import quote
 from tensorstep.core.pictures import Plot
 from tensorstep.core.progress import counting
 from tensorstep.core.session import Response, Session
+from tensorstep.core.trace.trace import TraceTensor
 from tensorstep.core.verdict import Verdict
 from tensorstep.core.wording import counted
 from tensorstep.frontends.html import choice
@@ -22,12 +23,16 @@ from tensorstep.frontends.html.portraits import (
     command_on,
     name_of,
     picture_of,
+    printing,
     table_in,
+    without_elements,
     without_headline,
 )
 
 # Bytes for each section. With the page's frame and its notes they stay under 5 MB.
 _ROOM = {
+    "Comparison": 100_000,
+    "Parting": 150_000,
     "Verdict": 100_000,
     "Path": 50_000,
     "Values": 250_000,
@@ -58,17 +63,26 @@ class Report:
         culprit = self._verdict.culprit if self._verdict else None
         self._place = place = culprit or (outcome.match if outcome else None) or failed
         self._involved = choice.involved(trace.at(place) if place else None)
+        self._sides = {"": session}  # by what their parts of a section are headed with
+        self._parted: list[TraceTensor] = []
+        if pairing := session.pairing:
+            other = Session(session.registry, pairing.b, script=())
+            self._sides = {f"A, {pairing.labels[0]}": session, f"B, {pairing.labels[1]}": other}
+            self._title = " against ".join(pairing.labels)
+            self._parted = choice.involved(pairing.parting_in(trace))
 
     def page(self) -> str:
         writers: dict[str, Callable[[Markup], Iterator[str]]] = {
+            "Comparison": self._comparison,
+            "Parting": self._parting,
             "Verdict": self._findings,
             "Path": self._path,
             "Values": self._values,
             "Source": self._source,
-            "Scopes": partial(self._screens, "summary"),
+            "Scopes": partial(self._of_each, "summary"),
             "Steps": self._steps,
             "Tensors": self._tensors,
-            "Run": partial(self._screens, "run_info"),
+            "Run": partial(self._of_each, "run_info"),
         }
         sections = []
         for title, write in counting(writers.items(), "sections", len(writers)):
@@ -78,29 +92,56 @@ class Report:
                 sections.append(Section(title, body))
             if markup.is_cut:
                 self._left_out.append(f'"{title}" is cut short where it says so')
-        alarm = self._why.document.alarm or self._place is not None
-        trace = self._trace
-        notes = [*self._left_out, *trace.warnings, *(trace.outcome.gaps if trace.outcome else ())]
+        alarm = self._why.document.alarm or self._place is not None or bool(self._parted)
+        notes = self._left_out
+        for side, session in self._sides.items():
+            gaps = outcome.gaps if (outcome := session.trace.outcome) else []
+            notes += (f"{side}: " * bool(side) + note for note in session.trace.warnings + gaps)
         return page_of(self._title, sections, list(dict.fromkeys(notes)), alarm=alarm)
 
-    def _response(self, line: str) -> Response:
-        if (response := self._session.execute(line)).error:
+    def _response(self, line: str, session: Session | None = None) -> Response:
+        if (response := (session or self._session).execute(line)).error:
             self._left_out.append(f"`{line}` failed: {response.error}")
         return response
 
-    def _documents(self, line: str) -> list[Document]:
-        response = self._response(line)
+    def _documents(self, line: str, session: Session | None = None) -> list[Document]:
+        response = self._response(line, session)
         return [] if response.error else [response.document]
 
     def _screens(self, line: str, markup: Markup) -> Iterator[str]:
         for document in self._documents(line):
             yield markup.document(without_headline(document, self._verdict))
 
+    def _each_side(self, markup: Markup) -> Iterator[tuple[str, Session]]:
+        """Each trace's heading and session. Links lead only into the first one's sections."""
+        for side, session in self._sides.items():
+            with markup.linking(session is self._session):
+                yield side and f"<h3>{escaped(side)}</h3>", session
+
+    def _of_each(self, line: str, markup: Markup) -> Iterator[str]:
+        for heading, session in self._each_side(markup):
+            for document in self._documents(line, session):
+                yield heading + markup.document(without_headline(document, self._verdict))
+
+    def _comparison(self, markup: Markup) -> Iterator[str]:
+        if comparison := self._session.comparison:
+            yield markup.document(self._session.render(comparison.result))
+
+    def _parting(self, markup: Markup) -> Iterator[str]:
+        cards = []
+        for number, tensor in enumerate(self._parted[: 1 + _MOST_OPERANDS]):
+            for document in self._documents(command_on(printing(tensor), tensor)):
+                heading = f"<h3>{'An operand' if number else 'The output'}</h3>"
+                cards.append(heading + markup.document(without_elements(document)))
+        yield _grid(cards)
+
     def _findings(self, markup: Markup) -> Iterator[str]:
-        yield markup.document(self._why.document)
-        if (outcome := self._trace.outcome) and (place := outcome.match):
-            passed = f"{place.tensor} passed the run's filter at step {place.step}."
-            yield markup.document(Document([Text([Span(passed, Style.ALARM)])], alarm=True))
+        for heading, session in self._each_side(markup):
+            why = self._why if session is self._session else session.execute("why")
+            yield heading + markup.document(why.document)
+            if (outcome := session.trace.outcome) and (place := outcome.match):
+                passed = f"{place.tensor} passed the run's filter at step {place.step}."
+                yield markup.document(Document([Text([Span(passed, Style.ALARM)])], alarm=True))
 
     def _path(self, markup: Markup) -> Iterator[str]:
         if self._verdict and self._involved:
@@ -124,16 +165,21 @@ class Report:
         yield _grid(cards)
 
     def _source(self, markup: Markup) -> Iterator[str]:
-        listed = self._session.execute("ls")
+        for heading, session in self._each_side(markup):
+            files = "".join(self._files(session, markup))
+            yield files and heading + files
+
+    def _files(self, session: Session, markup: Markup) -> Iterator[str]:
+        listed = session.execute("ls")
         if listed.error:
             self._left_out.append(f"the source: {listed.error}")
-        marks = self._marks()
+        marks = self._marks(session)
         own = [file.path for file in getattr(listed.result, "files", ()) if file.user]
         paths = list(dict.fromkeys([*(path for path in marks if path in own), *own]))
         if len(paths) > _MOST_FILES:
             self._left_out.append(counted(len(paths) - _MOST_FILES, "more source file"))
         for number, path in enumerate(paths[:_MOST_FILES]):
-            if printed := self._response(f"ps -- {quote(path)}").result:
+            if printed := self._response(f"ps -- {quote(path)}", session).result:
                 block = annotated(printed, marks.get(path, {}))
                 if more := len(getattr(printed, "lines", ())) - len(block.rows):
                     self._left_out.append(f"{counted(more, 'line')} of {path}")
@@ -142,11 +188,19 @@ class Report:
                 is_open = not number or path in marks
                 yield _folded(path, markup.document(Document([block])), is_open=is_open)
 
-    def _marks(self) -> dict[str, dict[int, str]]:
+    def _marks(self, session: Session) -> dict[str, dict[int, str]]:
         """A word for the lines of the finding, by file."""
         marks: dict[str, dict[int, str]] = {}
+        if (pairing := self._session.pairing) and self._parted:
+            tensor = (
+                self._parted[0] if session is self._session else pairing.partner(self._parted[0])
+            )
+            if tensor and (frame := tensor.site.frame):
+                marks[frame.file] = {frame.line: "the runs part"}
+        if session is not self._session:
+            return marks
         if (place := self._place) and place.file and place.line:
-            marks[place.file] = {place.line: "culprit" if self._verdict else "finding"}
+            marks.setdefault(place.file, {})[place.line] = "culprit" if self._verdict else "finding"
         if self._verdict and (frame := self._verdict.frame):
             marks.setdefault(frame.file, {}).setdefault(frame.line, "harm")
         return marks
@@ -173,7 +227,7 @@ class Report:
         if not (table := table_in(self._response("lt").document)):
             return
         listed = self._trace.tensors.rows
-        wanted = choice.rows_by_interest(self._trace, self._involved, _MOST_TENSORS)
+        wanted = choice.rows_by_interest(self._trace, self._involved + self._parted, _MOST_TENSORS)
         places = np.searchsorted(listed, wanted).tolist()
         plain = Markup(lambda span: "", rows=0, room=0)  # links would double a row's size
         cells = markup.within_room(plain.cells(table, table.rows[place]) for place in places)

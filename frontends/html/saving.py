@@ -18,11 +18,14 @@ from tensorstep.frontends.terminal import showing_progress
 
 def report_on_path(registry: Registry, args: Namespace) -> int:
     output = Path(os.path.expanduser(args.output))
-    if output.exists() and args.path.exists() and output.samefile(args.path):
-        raise TensorstepError(f"{args.output} is the trace itself; choose another output")
+    for path in filter(None, (args.path, args.other)):
+        if output.exists() and path.exists() and output.samefile(path):
+            raise TensorstepError(f"{args.output} is the trace itself; choose another output")
     _check_output(args)
     with showing_progress("report"):
         session = Session(registry, open_trace(args.path, registry), script=())
+        if args.other is not None:
+            session.compare_with(args.other)
         written = _write(session, args.path.absolute().name, args.output)
     notice(f"wrote {written}")
     return 0
@@ -32,6 +35,7 @@ def report_on_session(session: Session, args: Namespace) -> str:
     _check_output(args)
     # A page has no terminal to fit, and a part that it lacks is no failed command.
     own = Session(session.registry, _as_recorded(session), script=())
+    own.pairing, own.comparison = session.pairing, session.comparison
     return f"Wrote {_write(own, '', args.output)}"
 
 

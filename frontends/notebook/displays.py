@@ -18,7 +18,13 @@ from tensorstep.core.trace.columns import Columns
 from tensorstep.core.trace.trace import Tensors, Trace, TraceTensor
 from tensorstep.core.verdict import HarmError, Verdict
 from tensorstep.core.wording import counted, format_type
-from tensorstep.frontends.html.portraits import command_on, picture_of, table_in, without_headline
+from tensorstep.frontends.html.portraits import (
+    command_on,
+    picture_of,
+    printing,
+    table_in,
+    without_headline,
+)
 from tensorstep.frontends.notebook.screens import Screen
 
 _SHOWN = (Trace, Tensors, Tensor, Verdict, HarmError, Run, Displayable)
@@ -101,7 +107,7 @@ def _listed(tensors: Tensors) -> Document:
 
 def _recorded(tensor: TraceTensor) -> Document:
     session = _session_on(tensor.trace)
-    printed = session.execute(command_on("pt" if tensor.has_value else "pt -s", tensor))
+    printed = session.execute(command_on(printing(tensor), tensor))
     document = printed.document
     if printed.error:
         return Document([*_known(tensor).blocks, Text([Span(printed.error, Style.FAINT)])])

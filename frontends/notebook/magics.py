@@ -9,7 +9,7 @@ from IPython.core.magic import no_var_expand
 from tensorstep.core.document import printable
 from tensorstep.core.errors import TensorstepError, describe
 from tensorstep.core.figures import Figures
-from tensorstep.core.grammar import words_of
+from tensorstep.core.grammar import quote, words_of
 from tensorstep.core.registry import Registry
 from tensorstep.core.session import Session
 from tensorstep.core.trace.opening import open_trace
@@ -70,6 +70,7 @@ class Magics:
 
         %tensorstep help       lists the commands
         %tensorstep open PATH  opens a trace; also takes a variable that holds a trace or a run
+        %tensorstep open A B   opens A, and compares it with the trace B
         """
         words = [word.text for word in words_of(line)]
         try:
@@ -100,12 +101,16 @@ class Magics:
             show(program.display())
 
     def _open(self, names: list[str]) -> None:
-        if len(names) != 1:
-            raise TensorstepError("open takes one path, or one variable")
+        if len(names) not in (1, 2):
+            raise TensorstepError("open takes a path or a variable, and a path to compare it with")
         subject = self._shell.user_ns.get(names[0])
         if not self.displays.turn_to(subject):
             subject = open_trace(os.path.expanduser(names[0]))
-        show(self.displays.document(subject))
+        if len(names) == 1:
+            show(self.displays.document(subject))
+        else:
+            self.displays.turn_to(subject)
+            self._execute(f"diff -- {quote(names[1])}")
 
 
 def _usage_error(error: TensorstepError) -> UsageError:

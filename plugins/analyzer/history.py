@@ -11,6 +11,7 @@ from tensorstep.core.manual import tensor_names
 from tensorstep.core.model import NON_FINITE, Array
 from tensorstep.core.session import Session
 from tensorstep.core.spans import tensor_span
+from tensorstep.core.trace.pairing import shown_name, split_side
 from tensorstep.core.trace.trace import Tensors
 from tensorstep.core.wording import counted, format_figure
 from tensorstep.plugins.analyzer.table import extremes_of, tensor_table
@@ -57,9 +58,8 @@ class History(Result):
         return Document([Text(lines), tensor_table(executions, _HEADERS, view)], self.name)
 
 
-def history_of(executions: Tensors, hint: str = "") -> History:
-    trace = executions.trace
-    name = trace.names.full_name(executions[0].row)
+def history_of(session: Session, executions: Tensors, hint: str = "") -> History:
+    trace, name = executions.trace, shown_name(executions[0], session.pairing)
     headline = f"{name} has {counted(len(executions), 'execution')}{hint}"
     warnings = list(trace.warnings) if executions[0].execution else []
     lacking = (trace.columns["value"] < 0) & (trace.columns["nan"] < 0)
@@ -86,7 +86,8 @@ def _trend(largest: Array, bad: Array) -> Line:
 
 
 def _history(session: Session, args: Namespace) -> History:
-    return history_of(session.trace.executions(args.name))
+    trace, name = split_side(args.name, session.trace, session.pairing)
+    return history_of(session, trace.executions(name))
 
 
 def _arguments(parser: ArgumentParser) -> None:

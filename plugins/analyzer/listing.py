@@ -13,6 +13,7 @@ from tensorstep.core.extensions import Command, Result, View
 from tensorstep.core.filter import Filter, filter_named
 from tensorstep.core.model import Array, Phase, Site
 from tensorstep.core.session import Session
+from tensorstep.core.trace.names import distinct
 from tensorstep.core.trace.trace import Tensors, Trace, TraceTensor
 from tensorstep.core.wording import counted
 from tensorstep.plugins.analyzer.table import sizes_of, tensor_table
@@ -23,9 +24,11 @@ Patterns are regular expressions that match from the start. `help filters` tells
 _HEADERS = (
     "t (ms)",
     "Step",
+    "Execution",
     "Size",
     "Op",
     "Tensor",
+    "Partner",
     "Type",
     "Min",
     "Max",
@@ -33,6 +36,7 @@ _HEADERS = (
     "Std",
     "Non-finite",
 )
+_MOST_NAMED = 16  # ranks
 _SORTED_COLUMN = {"timestamp": "", "dump_size": "Size", "op_type": "Op", "tensor_name": "Tensor"}
 
 
@@ -52,10 +56,19 @@ class TensorList(Result):
         warnings = [Span(warning, Style.ALARM) for warning in self.warnings]
         blocks: list[Block] = [Text([Span(self.headline, Style.STRONG), *warnings])]
         if len(self.tensors):
-            blocks.append(
-                tensor_table(self.tensors, _HEADERS, view, _SORTED_COLUMN[self.sorted_by])
-            )
+            headers, needed = self._headers(view), _SORTED_COLUMN[self.sorted_by]
+            blocks.append(tensor_table(self.tensors, headers, view, needed))
         return Document(blocks, title="Tensors")
+
+    def _headers(self, view: View) -> list[str]:
+        """`pt -n` needs the execution, which the step mostly tells as well."""
+        columns, rows = self.tensors.trace.columns, self.tensors.rows
+        executions = columns["execution"][rows]
+        wanted = {
+            "Execution": executions.any() and (executions != columns["step"][rows]).any(),
+            "Partner": view.session.pairing is not None,
+        }
+        return [header for header in _HEADERS if wanted.get(header, True)]
 
 
 def _list_tensors(session: Session, args: Namespace) -> TensorList:
@@ -109,6 +122,8 @@ def _selection(trace: Trace, args: Namespace) -> Array:
     if args.step is not None:
         steps = _steps(args.step, int(trace.columns["step"].max(initial=0)) + 1)
         selected &= (trace.columns["step"] >= steps.start) & (trace.columns["step"] < steps.stop)
+    if args.rank is not None:
+        selected &= _of_ranks(args.rank, trace.ranks())
     return selected
 
 
@@ -118,7 +133,7 @@ def _matching(trace: Trace, pattern: str, text_of: Callable[[Site], str]) -> Arr
 
 
 def _steps(text: str, count: int) -> range:
-    if not text or not (found := re.fullmatch(r"(-?\d+)?(:(-?\d+)?)?", text)):
+    if not text or not (found := re.fullmatch(r"(-?\d{1,18})?(:(-?\d{1,18})?)?", text)):
         raise TensorstepError(f"--step takes a number, or FIRST:END as in Python; not {text!r}")
     first, end = (None if number is None else int(number) for number in (found[1], found[3]))
     if found[2] or first is None:
@@ -126,6 +141,23 @@ def _steps(text: str, count: int) -> range:
     if not -count <= first < count:
         raise TensorstepError(f"there is no step {first}; the last one is {count - 1}")
     return range(count)[first:][:1]
+
+
+def _of_ranks(text: str, ranks: Array) -> Array:
+    """True for each row of the ranks in `1`, `0,3` or `4:8`. Each part must hold some."""
+    held = distinct(ranks).tolist()
+    wanted: set[int] = set()
+    for part in text.split(","):
+        if not part or not (found := re.fullmatch(r"(\d{0,18})(:(\d{0,18}))?", part)):
+            raise TensorstepError(f"--rank takes numbers, as in 1, 0,3 or 4:8; not {text!r}")
+        first = int(found[1] or 0)
+        end = float(found[3] or "inf") if found[2] else first + 1
+        if not (chosen := [rank for rank in held if first <= rank < end]):
+            some = held if len(held) <= _MOST_NAMED else [held[0], "...", held[-1]]
+            there = ", ".join(map(str, some)) or "none"
+            raise TensorstepError(f"there is no rank {part}; the trace holds {there}")
+        wanted.update(chosen)
+    return np.isin(ranks, list(wanted))
 
 
 def _left_out(unlisted: Tensors, filter: Filter) -> list[str]:
@@ -163,6 +195,7 @@ def _arguments(parser: ArgumentParser) -> None:
     add("--scope", metavar="RE", help="only scopes that match")
     add("--phase", choices=[phase.value for phase in Phase], help="only this phase")
     add("--step", metavar="N", help="only this step, or these: 3, -1 for the last, 10:20")
+    add("--rank", metavar="N", help="only this process, or these: 1, 0,3 or 4:8")
     add("-s", "--sort_by", choices=list(_SORTED_COLUMN), default="timestamp", help="the order")
     add("-r", "--reverse", action="store_true", help="reverse the order")
 

@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from tensorstep.core.document import Block, Document, Line, Span, Style, Table, Text
+from tensorstep.core.document import Block, Document, Line, Span, Style, Table, Text, plain_text
 from tensorstep.core.dtypes import is_inexact
 from tensorstep.core.elements import (
     Elements,
@@ -33,11 +33,18 @@ from tensorstep.core.model import (
     Stats,
 )
 from tensorstep.core.session import Session
-from tensorstep.core.slices import executions_named, read_ranges, sliced_value, split_slices
+from tensorstep.core.slices import (
+    executions_and_slices,
+    read_ranges,
+    sliced_value,
+    split_slices,
+)
 from tensorstep.core.spans import kinds_text, line_span, node_span, stats_line
 from tensorstep.core.statistics import elements_of, statistics
+from tensorstep.core.trace.pairing import shown_name
 from tensorstep.core.trace.trace import Tensors, Trace, TraceTensor
 from tensorstep.core.wording import counted, format_figure, format_index, format_type
+from tensorstep.plugins.analyzer.beside import Partner, partner_of
 from tensorstep.plugins.analyzer.history import History, history_of
 from tensorstep.plugins.analyzer.listing import TensorList
 from tensorstep.plugins.analyzer.survey import NumericSummary, Whereabouts, locate, numeric_summary
@@ -45,7 +52,9 @@ from tensorstep.plugins.analyzer.survey import NumericSummary, Whereabouts, loca
 _HELP = """Print a tensor, or a slice of it.
 
 NAME is [DEVICE:]NODE[:SLOT[:DEBUG_OP]], and may be followed by any NumPy slice, as in
-linear:0[..., ::-2]. Only the slice is read. Statistics and indices are then those of the slice."""
+linear:0[..., ::-2]. Only the slice is read. Statistics and indices are then those of the slice.
+
+After `diff`, a tensor stands beside its partner, and b:NAME is a tensor of the other trace."""
 _FEED_HELP = "Print a value that was fed to the program, or list them."
 _COUNTS = ("nan", "-inf", "negative", "zero", "positive", "+inf", "total")
 _FIGURES = ("min", "max", "mean", "std")
@@ -70,21 +79,29 @@ class TensorPrint(Result):
     found: Sequence[Whereabouts] = ()
     written: str | None = None
     missing: str | None = None  # why there is no value
-    node: str = field(default="", repr=False)
+    partner: Partner | None = None  # in the trace that this one was compared with
+    unpaired: bool = field(default=False, repr=False)
+    node: str | None = field(default=None, repr=False)  # None where `ni` and `ps` cannot reach it
     elements: Elements | None = field(default=None, repr=False)
 
     def document(self, view: View) -> Document:
         lines: list[Line] = [*self._heading()]
         is_one_number = self.elements and self.elements.array.size == 1
-        if not self.summary and not is_one_number and any(stats := stats_line(self.stats)):
-            lines.append(stats)
-        blocks: list[Block] = [Text(lines)]
-        if self.summary:
-            blocks += _summary_tables(self.summary)
+        if not (self.summary or self.partner or is_one_number):
+            lines += filter(any, [stats_line(self.stats)])
         if self.elements:
             shape = self.elements.array.shape
             lines += [Span(found.describe(shape), Style.STRONG) for found in self.found]
-            blocks += [Text([""]), replace(self.elements, width=view.width)]
+        if self.unpaired:
+            lines.append(Span("It has no partner in the other trace.", Style.FAINT))
+        blocks: list[Block] = [Text(lines)]
+        if self.partner:
+            blocks += self.partner.blocks(format_type(self.dtype, self.shape), self.stats)
+        if self.summary:
+            blocks += _summary_tables(self.summary)
+        if self.elements and (self.elements.ranges or not (self.partner and self.partner.every)):
+            blocks += [Text(["", *["A:"] * bool(self.partner)])]
+            blocks += [replace(self.elements, width=view.width)]
         notes = [note for note in (self.written, self.missing) if note]
         return Document([*blocks, Text(notes)], self.name)
 
@@ -94,10 +111,12 @@ class TensorPrint(Result):
             part = format_type(self.dtype, self.elements.array.shape)
             form = f"{part} of {format_index(self.shape or ())}"
         origin: list[str | Span] = [
-            node_span(self.node, self.execution)._replace(text=self.op or "op")
+            node_span(self.node or "", self.execution)._replace(text=self.op or "op")
         ]
         if self.frame:
             origin += [" at ", line_span(self.frame.file, self.frame.line)]
+        if self.node is None:
+            origin = [*map(plain_text, origin)]
         origin.append(f", step {self.step}")
         if self.executions > 1:
             origin.append(f", execution {self.execution} (one of {self.executions:,}; -n chooses)")
@@ -113,22 +132,29 @@ def _summary_tables(summary: NumericSummary) -> list[Block]:
 
 
 def _print_tensor(session: Session, args: Namespace) -> TensorPrint | History:
-    trace = session.trace
-    name, slices = split_slices(trace, args.name)
-    executions = executions_named(session, name)
+    executions, slices = executions_and_slices(session, args.name)
+    trace = executions.trace
     if args.number is not None:
         tensor = executions.execution(args.number)
     elif len(executions) == 1 or trace.stopped:
         tensor = executions.latest()
     elif args.write_path is not None:
+        name = args.name.removesuffix(slices)
         raise TensorstepError(f"{name} has {len(executions):,} executions; choose one with -n")
     else:
-        return history_of(executions, "; `-n NUMBER` prints one")
+        return history_of(session, executions, "; `-n NUMBER` prints one")
     wants_elements = slices or args.ranges or args.all or args.write_path is not None
     if not tensor.has_value and (wants_elements or not _will_do_without(session, tensor, args)):
         hint = " (-s shows its statistics)" if tensor.stats != Stats() else ""
         raise NotRecordedError(trace.why_no_value(tensor.row) + hint)
-    return _printed(tensor, len(executions), slices, args)
+    printed = _printed(tensor, len(executions), slices, args)
+    if (pairing := session.pairing) is None:
+        return printed
+    if trace is pairing.b:
+        return replace(printed, name=shown_name(tensor, session.pairing), node=None)
+    array = printed.elements.array if printed.elements else None
+    partner = partner_of(pairing, tensor, slices, array, whole=args.all)
+    return replace(printed, partner=partner, unpaired=partner is None)
 
 
 def _will_do_without(session: Session, tensor: TraceTensor, args: Namespace) -> bool:

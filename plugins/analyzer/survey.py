@@ -1,18 +1,16 @@
 """Counts and locates elements, a piece at a time, so that a huge tensor needs little memory."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from tensorstep.core.elements import is_numeric
-from tensorstep.core.mapped import release
 from tensorstep.core.model import Array, Stats
-from tensorstep.core.statistics import chunks_of, widened
+from tensorstep.core.statistics import chunks_of, pieces_of, widened
 from tensorstep.core.trace.trace import TraceTensor
 from tensorstep.core.wording import format_index
 
-_PIECE = 1 << 19  # elements
 _NAMED = 4  # elements whose indices are given
 
 
@@ -63,9 +61,8 @@ def locate(what: str, array: Array, test: Callable[[Array], Array]) -> Whereabou
     count = 0
     first: list[tuple[int, ...]] = []
     starts, ends = np.array(array.shape, int), np.zeros(array.ndim, int)
-    for origin, piece in _pieces(array, np.zeros(array.ndim, int), 0):
+    for origin, (piece,) in pieces_of(array):
         mask = test(piece)
-        release(piece)
         if not (found := int(np.count_nonzero(mask))):
             continue
         count += found
@@ -94,17 +91,3 @@ def numeric_summary(stats: Stats, tensor: TraceTensor, array: Array | None) -> N
         positive = size - negative - sum(count or 0 for count in stats[:4])
     counts = (stats.nan, stats.neg_inf, negative, stats.zero, positive, stats.pos_inf, size)
     return NumericSummary(*counts, stats.min, stats.max, stats.mean, stats.std)
-
-
-def _pieces(array: Array, origin: Array, axis: int) -> Iterator[tuple[Array, Array]]:
-    """Blocks in index order, each with the index of its first element."""
-    if array.size <= _PIECE:
-        yield origin, array
-        return
-    length = max(1, _PIECE * array.shape[axis] // array.size)
-    for start in range(0, array.shape[axis], length):
-        moved = origin.copy()
-        moved[axis] = start
-        yield from _pieces(
-            array[(*[slice(None)] * axis, slice(start, start + length))], moved, axis + 1
-        )

@@ -16,6 +16,7 @@ from tensorstep.core.progress import counting
 from tensorstep.core.spans import kinds_text, non_finite_counts, tensor_span
 from tensorstep.core.trace.columns import Form
 from tensorstep.core.trace.names import distinct
+from tensorstep.core.trace.pairing import Pairing, shown_name
 from tensorstep.core.trace.trace import Tensors, TraceTensor
 from tensorstep.core.wording import format_figure, format_size, format_type
 
@@ -23,12 +24,13 @@ _SAMPLE = 300  # rows that are measured
 _WIDEST_NAME = 72  # a longer one pushes only its own row aside
 _NARROWEST_NAME = 24
 _FIGURES = ("Min", "Max", "Mean", "Std")
-_DISPENSABLE = ("Std", "Zeros", "Size", "Mean", "t (ms)", "Op", "Min")  # in this order
+_DISPENSABLE = ("Std", "Zeros", "Size", "Mean", "t (ms)", "Op", "Partner", "Min")  # in this order
 
 
 class _Row:
-    def __init__(self, tensor: TraceTensor) -> None:
+    def __init__(self, tensor: TraceTensor, pairing: Pairing | None) -> None:
         self.tensor = tensor
+        self._pairing = pairing
         self.is_unreadable = False
 
     @cached_property
@@ -39,8 +41,14 @@ class _Row:
         return Stats()
 
     def name(self) -> Span:
-        tensor = self.tensor
-        return tensor_span(tensor.trace.names.full_name(tensor.row), tensor.execution)
+        return self._link(self.tensor)
+
+    def partner(self) -> str | Span:
+        partner = self._pairing.partner(self.tensor) if self._pairing else None
+        return self._link(partner) if partner else ""
+
+    def _link(self, tensor: TraceTensor) -> Span:
+        return tensor_span(shown_name(tensor, self._pairing), tensor.execution)
 
     def size(self) -> str:
         tensor = self.tensor
@@ -75,6 +83,7 @@ _COLUMNS = {
     "Size": _Column(_Row.size),
     "Op": _Column(lambda row: row.tensor.op, right=False),
     "Tensor": _Column(_Row.name, right=False),
+    "Partner": _Column(_Row.partner, right=False),
     "Type": _Column(lambda row: format_type(row.tensor.dtype, row.tensor.shape), right=False),
     "Min": _Column(lambda row: format_figure(row.stats.min), width=10),
     "Max": _Column(lambda row: format_figure(row.stats.max), width=10),
@@ -87,14 +96,14 @@ _COLUMNS = {
 
 def tensor_table(tensors: Tensors, headers: Sequence[str], view: View, needed: str = "") -> Table:
     """On a narrow terminal the least useful columns give way, but never the `needed` one."""
-    count = len(tensors)
-    sample = [_Row(tensors[index]) for index in range(count - 1, -1, -(count // _SAMPLE + 1))]
+    count, pairing = len(tensors), view.session.pairing
+    sample = [_Row(tensor, pairing) for tensor in tensors[:: -(count // _SAMPLE + 1)]]
     widths = {header: _width(header, tensors, sample) for header in _useful(headers, tensors)}
     widths = fitted(widths, view, "Tensor", (h for h in _DISPENSABLE if h != needed))
     cells = [_COLUMNS[header].cell for header in widths]
 
     def cells_at(index: int) -> list[str | Span]:
-        row = _Row(tensors[index])
+        row = _Row(tensors[index], pairing)
         return [cell(row) for cell in cells]
 
     right = [header for header in widths if _COLUMNS[header].right]

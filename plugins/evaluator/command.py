@@ -3,6 +3,7 @@
 from argparse import ArgumentParser, Namespace
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
@@ -18,7 +19,11 @@ _HELP = """Evaluate a Python expression over tensors.
 
 A tensor goes in backticks, as `[DEVICE:]NODE[:SLOT[:DEBUG_OP]][[EXECUTION]]`; its elements are
 indexed after the closing backtick. np is NumPy, and a paused program's variables are in reach.
-A > compares: to write the output to a file, put the expression in quotes."""
+A > compares: to write the output to a file, put the expression in quotes.
+
+After `diff`, `b:NAME` is a tensor of the other trace, and `partner:NAME` is the partner of NAME,
+laid out as NAME is."""
+_DEEPEST = 100  # levels of containers that are shown
 
 
 @dataclass(frozen=True)
@@ -87,12 +92,14 @@ class _Shown(str):
         return self
 
 
-def _inert(value: object) -> object:
+def _inert(value: object, within: tuple[int, ...] = ()) -> object:
     """Plain data as it is, and all else as its repr: a frontend must not use up an iterator."""
+    if len(within) > _DEEPEST or id(value) in within:
+        return _Shown("...")
     if isinstance(value, list | tuple | set) and type(value) in (list, tuple, set):
-        return type(value)(map(_inert, value))
+        return type(value)(map(partial(_inert, within=(*within, id(value))), value))
     if type(value) is dict:
-        return {key: _inert(item) for key, item in value.items()}
+        return {key: _inert(item, (*within, id(value))) for key, item in value.items()}
     if isinstance(value, np.generic) and type(value.item()) in (bool, int, float, str):
         return value.item() if value.itemsize >= 8 or value.dtype.kind != "f" else float(str(value))
     is_data = isinstance(value, int | float | complex | str | bytes | np.ndarray | None)
@@ -106,8 +113,13 @@ def _arguments(parser: ArgumentParser) -> None:
 
 def _complete(session: Session, word: str) -> list[str]:
     if word.count("`") % 2:
-        head = word[: word.rindex("`") + 1]
-        return [f"{head}{name}`" for name in session.trace.tensors.names()]
+        head, _, begun = word.rpartition("`")
+        side, names = "", session.trace.tensors.names()
+        if session.pairing and begun.startswith(("a:", "b:", "partner:")):
+            side = begun[: begun.index(":") + 1]
+            names = session.pairing.b.tensors.names() if side == "b:" else names
+        begun = begun.removeprefix(side)
+        return [f"{head}`{side}{name}`" for name in names if name.startswith(begun)]
     return sorted(session.namespace())
 
 

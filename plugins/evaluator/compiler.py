@@ -10,9 +10,9 @@ import numpy as np
 from tensorstep.core.errors import TensorstepError, describe, unknown
 from tensorstep.core.source import silenced_warnings
 
-# Strings are matched too, so that a backtick inside one stays as it is.
+# Strings are matched too, closed or not, so that a backtick inside one stays as it is.
 _PIECES = re.compile(
-    r"""(?P<quote>'{3}|"{3}|['"])(?:\\.|(?!(?P=quote))[^\\])*(?P=quote)|(?P<tensor>`[^`]*`?)""",
+    r"""(?P<quote>'{3}|"{3}|['"])(?:\\.|(?!(?P=quote))[^\\])*+(?P=quote)?|(?P<tensor>`[^`]*`?)""",
     re.DOTALL,
 )
 
@@ -36,7 +36,9 @@ class Expression:
         try:
             with silenced_warnings():
                 self._code = compile(source, "<expression>", "eval", dont_inherit=True)
-        except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+        except (RecursionError, MemoryError):
+            raise TensorstepError("the expression nests too deeply for Python") from None
+        except (SyntaxError, ValueError) as error:
             cause = error.msg if isinstance(error, SyntaxError) else describe(error)
             hint = "; a tensor's name goes in backticks" if re.search(r"\w:\d", source) else ""
             raise TensorstepError(f"cannot read the expression {text!r}: {cause}{hint}") from None

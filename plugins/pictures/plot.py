@@ -17,6 +17,7 @@ from tensorstep.core.pictures import Plot
 from tensorstep.core.progress import counting
 from tensorstep.core.session import Session
 from tensorstep.core.spans import tensor_span
+from tensorstep.core.trace.pairing import shown_name, split_side
 from tensorstep.core.trace.trace import Tensors
 from tensorstep.core.wording import counted
 
@@ -70,9 +71,9 @@ def _woven(firsts: Array, seconds: Array) -> Array:
 
 
 def _plot(session: Session, args: Namespace) -> Course:
-    trace = session.trace
-    executions = trace.executions(args.name)
-    rows, name = executions.rows, trace.names.full_name(executions[0].row)
+    trace, name = split_side(args.name, session.trace, session.pairing)
+    executions = trace.executions(name)
+    rows, name = executions.rows, shown_name(executions[0], session.pairing)
     figures, spoilt = _figures(executions)
     if np.isnan(figures["max"]).all() and not spoilt.all():
         remedy = "; `tensorstep run -o FILE` records them" if trace.outcome else ""

@@ -10,9 +10,10 @@ from tensorstep.core.elements import is_numeric
 from tensorstep.core.errors import TensorstepError
 from tensorstep.core.model import Array, Stats
 from tensorstep.core.session import Session
-from tensorstep.core.slices import executions_named, sliced_value, split_slices
+from tensorstep.core.slices import executions_and_slices, sliced_value
 from tensorstep.core.spans import stats_line, tensor_span
 from tensorstep.core.statistics import statistics
+from tensorstep.core.trace.pairing import shown_name
 from tensorstep.core.wording import format_type
 
 
@@ -50,10 +51,9 @@ def add_subject(parser: ArgumentParser) -> None:
 
 def subject_of(session: Session, args: Namespace) -> Subject:
     """What `pt` would print, but the latest execution where that would list them."""
-    name, slices = split_slices(session.trace, args.name)
-    executions = executions_named(session, name)
+    executions, slices = executions_and_slices(session, args.name)
     tensor = executions.latest() if args.number is None else executions.execution(args.number)
-    name, array = tensor.trace.names.full_name(tensor.row), sliced_value(tensor, slices)
+    name, array = shown_name(tensor, session.pairing), sliced_value(tensor, slices)
     if not is_numeric(array.dtype):
         raise TensorstepError(f"{name} is {tensor.dtype}; only numbers can be drawn")
     if not array.size:
