@@ -64,6 +64,7 @@ class Value(Tensor):
     """
 
     __slots__ = ("record",)
+    late = False  # whether its op's checks were read in a batch, when later ops had run
 
     def __init__(self, record: Record) -> None:
         self.record = record

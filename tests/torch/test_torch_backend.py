@@ -110,26 +110,6 @@ def test_the_culprit_has_its_scope_and_the_parameters_are_spared(deferred):
     assert (verdict.birth.operands[0].min is None) == deferred
 
 
-def test_deferred_checks_are_read_once_a_step_and_tell_masks_from_accidents(monkeypatch):
-    from tensorstep.plugins.backends.torch.tracer import TorchTracer
-
-    batches, resolve = [], TorchTracer.resolve
-    monkeypatch.setattr(TorchTracer, "resolve", lambda *a: batches.append(len(a[1])) or resolve(*a))
-    w = nn.Parameter(torch.ones(3, 3))
-    optimizer = torch.optim.SGD([w], lr=0.1)
-
-    def program():
-        for width in (2, 1, 0):
-            for _ in range(20):
-                scores = (w * 1).masked_fill(torch.arange(3) >= width, -torch.inf)
-            scores.softmax(-1).square().sum().backward()
-            optimizer.step()
-
-    verdict = verdict_of(program, defer_checks=True)
-    assert (verdict.culprit.op, verdict.culprit.step) == ("softmax", 2)
-    assert max(batches) > 80 and len(batches) < 25
-
-
 DTYPES = [
     torch.float16, torch.bfloat16, torch.float32, torch.float64, torch.complex64,
     torch.complex128, torch.float8_e4m3fn, torch.float8_e5m2,

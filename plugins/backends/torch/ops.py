@@ -2,6 +2,7 @@
 
 import math
 import sys
+import threading
 from collections.abc import Callable, Sequence
 from functools import partial
 from types import FrameType
@@ -12,9 +13,11 @@ from torch import Tensor
 
 from tensorstep.core.capture.record import LiveSite, Op, Preserved, Record, Value
 from tensorstep.core.capture.run import Run
+from tensorstep.core.capture.watch import Watch
 from tensorstep.core.errors import describe
-from tensorstep.core.model import UNCHECKED, Array, Role
+from tensorstep.core.model import NON_FINITE, UNCHECKED, Array, Role
 from tensorstep.plugins.backends.torch import held, private
+from tensorstep.plugins.backends.torch.late import LateValue
 from tensorstep.plugins.backends.torch.places import Places
 from tensorstep.plugins.backends.torch.plans import Plan, plan_for
 from tensorstep.plugins.backends.torch.records import Records
@@ -38,6 +41,13 @@ class Ops(private.Mode):  # type: ignore[no-untyped-call]
         self._places = places
         self._records = records
         self._plans: dict[int, Plan] = {}
+        self._turn = threading.RLock()
+        self._writing: set[LiveSite] = set()  # the sites of in-place ops whose checks are deferred
+
+    def suspend(self) -> None:
+        if Run.current is self._run:  # what is written out of sight would pass for an operand
+            self._run.settle()
+        super().suspend()
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         plan = self._plans.get(id(op)) or self._plans.setdefault(id(op), plan_for(op))
@@ -48,36 +58,42 @@ class Ops(private.Mode):  # type: ignore[no-untyped-call]
             held.preserve(self._records.keeper, self._records.key, plan.written(args, kwargs))
         if plan.meets_constants and not _NOT_TENSORS.isdisjoint(map(type, args)):
             args = private.with_numbers_wrapped(op, args)
-        if self._run.busy:
-            return plan.call(*args, **kwargs)
+        # Each device runs its part of a backward pass on a thread of its own.
+        locked = self._records.deferring and self._places.context.passes and self._turn.acquire()
         try:
-            frame: FrameType | None = sys._getframe(1)
-        except ValueError:  # one of autograd's own threads
-            frame = None
-        if plan.passive:
-            self._places.view(plan, frame)
-            return plan.call(*args, **kwargs)
-        try:
-            site = self._places.site(plan, frame)
-            inputs = self._routine_inputs(plan, site, args)
-            parts = None if inputs is not None else self._prepare(plan, site, args, kwargs, frame)
-        except Exception as error:
-            self._give_up(plan, error)
-            return plan.call(*args, **kwargs)
-        try:
-            result = plan.call(*args, **kwargs)
-        except Exception as error:
-            self._run.tell("failed", Op(site, self._operands(plan, args, frame)), error)
-            error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
-            raise
-        try:
-            if inputs is None or not self._conclude_routine(plan, site, inputs, args, result):
-                for index, (part, operands) in enumerate(parts or [(args, None)]):
-                    made = result[index] if plan.each and result is not None else result
-                    self._conclude(plan, site, part, kwargs, operands, made)
-        except Exception as error:
-            self._give_up(plan, error)
-        return result
+            if self._run.busy:
+                return plan.call(*args, **kwargs)
+            try:
+                frame: FrameType | None = sys._getframe(1)
+            except ValueError:  # one of those threads
+                frame = None
+            if plan.passive:
+                self._places.view(plan, frame)
+                return plan.call(*args, **kwargs)
+            try:
+                site = self._places.site(plan, frame)
+                inputs = self._routine_inputs(plan, site, args)
+                parts = self._prepare(plan, site, args, kwargs, frame) if inputs is None else None
+            except Exception as error:
+                self._give_up(plan, error)
+                return plan.call(*args, **kwargs)
+            try:
+                result = plan.call(*args, **kwargs)
+            except Exception as error:
+                self._run.tell("failed", Op(site, self._operands(plan, args, frame)), error)
+                error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
+                raise
+            try:
+                if inputs is None or not self._conclude_routine(plan, site, inputs, args, result):
+                    for index, (part, operands) in enumerate(parts or [(args, None)]):
+                        made = result[index] if plan.each and result is not None else result
+                        self._conclude(plan, site, part, kwargs, operands, made)
+            except Exception as error:
+                self._give_up(plan, error)
+            return result
+        finally:
+            if locked:
+                self._turn.release()
 
     def _routine_inputs(self, plan: Plan, site: LiveSite, args: Any) -> list[Record] | None:
         """The records of the operands; None if this op takes more care."""
@@ -174,9 +190,11 @@ class Ops(private.Mode):  # type: ignore[no-untyped-call]
         if operands is None:
             operands = _preserved(self._operands(plan, args, None), written, lambda value: False)
         if plan.reads_out:
-            self._run.settle()
-            if operands and isinstance(value := operands[0], Value) and value.record.taint:
-                self._run.tell("escaped", value)
+            if operands and isinstance(value := operands[0], Value):
+                if value.kinds & UNCHECKED:  # the program has just waited for the device itself
+                    self._run.settle()
+                if value.record.taint:
+                    self._run.tell("escaped", value)
             return
         results = result if isinstance(result, list | tuple) else [result]
         fresh = [t for t in results if isinstance(t, Tensor) and not any(t is w for w in written)]
@@ -197,8 +215,20 @@ class Ops(private.Mode):  # type: ignore[no-untyped-call]
             kinds=UNCHECKED if plan.role is Role.ALLOCATE else None,
             route=partial(_route, plan, args, kwargs) if plan.role is Role.MOVE else None,
         )
-        if written and values[-1].kinds and plan.role is not Role.ENTER:
-            self.spoilt_in_place(values[-1])
+        if written and plan.role is not Role.ENTER:
+            if values[-1].kinds & NON_FINITE:
+                self.spoilt_in_place(values[-1])
+            elif values[-1].kinds and site not in self._writing:
+                if not self._writing:
+                    self._run.add(
+                        Watch(after=self._wrote, suspicious=True, name="checking updates")
+                    )
+                self._writing.add(site)
+
+    def _wrote(self, op: Op) -> None:
+        value = op.outputs[-1] if op.site in self._writing else None
+        if isinstance(value, LateValue) and value.kinds and (tensor := value.alive()) is not None:
+            self.spoilt_in_place(TorchValue(value.record, tensor))
 
     def _in_its_role(self, plan: Plan, site: LiveSite, args: Any, output: Tensor) -> LiveSite:
         if plan.name in ("eq", "ne"):  # which is how isfinite is spelt

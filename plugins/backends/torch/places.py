@@ -1,6 +1,7 @@
 """Where an op stands: its module, its stack, and for a backward op its forward op."""
 
 import dis
+import threading
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from types import FrameType
@@ -9,6 +10,7 @@ from typing import Any
 from tensorstep.core.capture.record import LiveSite
 from tensorstep.core.capture.run import Run
 from tensorstep.core.capture.sites import stack_key
+from tensorstep.core.capture.watch import Listener, Watch, no_tensor
 from tensorstep.core.model import Frame, Phase, Role
 from tensorstep.plugins.backends.torch import private
 from tensorstep.plugins.backends.torch.plans import PRODUCTS, Plan, rounding_caveat
@@ -23,10 +25,11 @@ class Context:
     scope: str = ""
     phase: Phase = Phase.FORWARD
     stack: tuple[Frame, ...] = ()
+    passes: int = 0  # the backward passes that it lies in
     known: dict[Hashable, Any] = field(default_factory=dict)  # sites and contexts, by stack key
 
 
-class Places:
+class Places(Listener):
     """Stacks are walked only as far as `stop`, the frame that entered the current context."""
 
     def __init__(self, run: Run) -> None:
@@ -37,13 +40,26 @@ class Places:
         self._first_node = self._next_node = private.next_node_number()
         self._last_site: LiveSite | None = None
         self._node, self._ordinal = -1, 0
+        # Each thread numbers its own nodes, and a backward pass on a device runs on another one.
+        self._next_aside: dict[int, int] = {}  # by thread
+        self._aside: dict[int, LiveSite] = {}  # the forward ops of the nodes that those made
+        self._first_of_step = self._first_node
+        run.add(Watch(no_tensor, listener=self, name="finding forward ops"))
+
+    def step_ended(self) -> None:
+        self._first_of_step, self._aside = self._next_node, {}
+
+    def on_autograd_thread(self) -> bool:
+        """Whether this thread runs a node of the watched thread's backward pass."""
+        return self.context.passes > 0 and private.current_node() is not None
 
     def inner(self, frame: FrameType | None, scope: str, phase: Phase) -> Context:
         """The context that a call from this frame opens."""
         key = stack_key(frame, self.stop, (scope, phase))
         if (context := self.context.known.get(key)) is None:
             stack = self.context.stack + self._run.sites.walk(frame, self.stop)[0]
-            context = self.context.known[key] = Context(scope, phase, stack)
+            passes = self.context.passes + (phase is Phase.BACKWARD)
+            context = self.context.known[key] = Context(scope, phase, stack, passes)
         return context
 
     def site(self, plan: Plan, frame: FrameType | None) -> LiveSite:
@@ -55,7 +71,9 @@ class Places:
             key = stack_key(frame, self.stop, plan)
             if (site := context.known.get(key)) is None:
                 site = context.known[key] = self.named(plan.name, plan.role, frame)
-        if (number := private.next_node_number()) > self._next_node:
+        if context.passes and threading.get_ident() != self._run.thread:
+            self._claim_aside(site)
+        elif (number := private.next_node_number()) > self._next_node:
             if number == self._next_node + 1:
                 self._forward[self._next_node % _NODES] = self._last_site = site
                 self._next_node = number
@@ -72,12 +90,15 @@ class Places:
 
     def view(self, plan: Plan, frame: FrameType | None) -> None:
         """A view is not recorded, but its backward ops are, at its line."""
-        if private.next_node_number() > self._next_node:
+        unclaimed = self._next_node
+        if self.context.passes and (thread := threading.get_ident()) != self._run.thread:
+            unclaimed = self._next_aside.get(thread, 0)
+        if private.next_node_number() > unclaimed:
             self.site(plan, frame)
 
     def wrote_into_view(self, site: LiveSite) -> None:
         """Autograd is about to add two nodes for this op: for the base, and for the view."""
-        if self._last_site is site:
+        if self._last_site is site and threading.get_ident() == self._run.thread:
             self._claim(self._next_node + 2, site)
 
     def named(self, op: str, role: Role, frame: FrameType | None) -> LiveSite:
@@ -107,10 +128,26 @@ class Places:
             self._forward[claimed % _NODES] = site
         self._next_node, self._last_site = number, site
 
+    def _claim_aside(self, site: LiveSite) -> None:
+        if len(self._aside) > _NODES:
+            self._aside.clear()
+        thread, number = threading.get_ident(), private.next_node_number()
+        first = self._next_aside.get(thread, max(number - 1, 0))
+        self._aside.update(dict.fromkeys(range(first, number), site))
+        self._next_aside[thread] = number
+
+    def _forward_site(self, number: int) -> LiveSite | None:
+        """Nodes are made aside by recomputing, for a nested pass, and by `create_graph`."""
+        if self._aside and (aside := self._aside.get(number)):
+            is_free = not self._first_of_step <= number < self._next_node
+            if self.context.passes > 1 or (aside.phase is Phase.BACKWARD and is_free):
+                return aside
+        remembered = max(self._first_node, self._next_node - _NODES) <= number < self._next_node
+        return self._forward[number % _NODES] if remembered else None
+
     def _backward_site(self, plan: Plan, frame: FrameType | None, node: Any) -> LiveSite:
         number = private.node_number(node)
-        remembered = max(self._first_node, self._next_node - _NODES) <= number < self._next_node
-        forward = self._forward[number % _NODES] if remembered else None
+        forward = self._forward_site(number)
         # Within a node that has no Python of its own, ops are told apart by their order.
         native = frame is None or frame.f_back is self.stop
         self._ordinal = self._ordinal + 1 if native and forward and number == self._node else 0

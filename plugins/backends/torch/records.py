@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from itertools import count
 from types import FrameType
 
@@ -10,9 +11,11 @@ from torch import Tensor
 from tensorstep.core.capture.record import LiveSite, Op, Record, Value
 from tensorstep.core.capture.run import Run
 from tensorstep.core.capture.tracer import Tracer
-from tensorstep.core.model import Array
+from tensorstep.core.model import UNCHECKED, Array
 from tensorstep.plugins.backends.torch import held
+from tensorstep.plugins.backends.torch.late import Allowance, LateValue
 from tensorstep.plugins.backends.torch.places import Places
+from tensorstep.plugins.backends.torch.probes import Probe, probe
 from tensorstep.plugins.backends.torch.values import (
     DTYPE_NAMES,
     SUMMABLE,
@@ -20,7 +23,6 @@ from tensorstep.plugins.backends.torch.values import (
     array_of,
     dense,
     kinds_of,
-    probe,
 )
 
 Route = Callable[[Sequence[Array]], Array | None]
@@ -38,6 +40,7 @@ class Records:
         self._run = run
         self._tracer = tracer
         self._places = places
+        self._allowance = Allowance()
 
     def known(self, tensor: Tensor | None) -> TorchValue | None:
         if tensor is None or (plain := dense(tensor)) is None:
@@ -65,9 +68,15 @@ class Records:
             del value.tensor.untyped_storage().__dict__[self.key]
 
     def add(
-        self, site: LiveSite, slot: int, inputs: Sequence[Record], tensor: Tensor, kinds: int | None
+        self,
+        site: LiveSite,
+        slot: int,
+        inputs: Sequence[Record],
+        tensor: Tensor,
+        kinds: int | None,
+        queued: bool = False,
     ) -> Record:
-        """Record a tensor, and check it unless its `kinds` are given."""
+        """Record a tensor, and check it unless its `kinds` are given or a probe is `queued`."""
         dtype = tensor.dtype
         device = "cpu" if tensor.is_cpu else str(tensor.device)
         record = self._run.record(site, slot, inputs, (DTYPE_NAMES[dtype], tensor.shape, device))
@@ -76,7 +85,7 @@ class Records:
         (storage := tensor.untyped_storage()).__dict__[self.key] = record
         if self.keeper.on:
             held.hold(self.keeper, record, tensor, storage)
-        if site.filed and (array := array_of(tensor)) is not None:
+        if site.filed and not queued and (array := array_of(tensor)) is not None:
             record.kinds = self._run.store(record, array)
         elif kinds is not None:
             record.kinds = kinds
@@ -86,11 +95,11 @@ class Records:
 
     def relabel(self, site: LiveSite, tensor: Tensor) -> bool:
         """`rename` for a finite tensor that nobody looks at. False if it is no such."""
-        if site.after or self.deferring or dense(tensor) is not tensor:
+        if site.after or dense(tensor) is not tensor:
             return False
         storage = tensor.untyped_storage()
         older = storage.__dict__.get(self.key)
-        if older is None or older.taint is not None or tensor.nbytes != storage.nbytes():
+        if older is None or older.kinds or older.taint or tensor.nbytes != storage.nbytes():
             return False
         dtype, _, device = older.form
         if dtype != DTYPE_NAMES[tensor.dtype] or not tensor.is_contiguous():
@@ -125,24 +134,66 @@ class Records:
         route: Route | None = None,
     ) -> list[TorchValue]:
         """Record an op's outputs, and tell who wants to know."""
-        run = self._run
         inputs = [operand.record for operand in operands if isinstance(operand, Value)]
-        deferred = (self.deferring or not outputs[0].is_cpu) and not (site.filed or site.watched)
-        self.deferring |= deferred
+        self.deferring |= not outputs[0].is_cpu
+        later = self.deferring and not site.watched
         beneath, values = None, []
+        probes: list[Probe | int] = []
         for slot, tensor in enumerate(outputs):
             storage, edges = tensor.untyped_storage(), inputs
             if in_place and tensor.nbytes < storage.nbytes():
                 beneath = vars(storage).get(self.key)
                 edges = [*inputs, beneath] if beneath and beneath not in inputs else inputs
-            record = self.add(site, slot, edges, tensor, 0 if deferred else kinds)
+            if later and (remote := self._on_device(site, operands, tensor)) is not None:
+                record = self.add(site, slot, edges, tensor, UNCHECKED, queued=True)
+                probes.append(probe(self._run, record, remote, kinds))
+            else:
+                record = self.add(site, slot, edges, tensor, kinds)
+                probes.append(record.kinds)
             values.append(TorchValue(record, tensor))
-        if deferred:  # what blame gets later must not keep the tensors alive
-            gone = [Value(x.record) if isinstance(x, Value) else x for x in operands]
-            probes = [probe(tensor) if kinds is None else kinds for tensor in outputs]
-            run.defer(
-                self._tracer, Op(site, gone, [Value(v.record) for v in values], beneath), probes
-            )
+        op = Op(site, operands, values, beneath, route)
+        if later:
+            self._defer(op, values, probes)
         else:
-            run.after(Op(site, operands, values, beneath, route), stored=True)
+            self._run.after(op, stored=True)
         return values
+
+    def _on_device(
+        self, site: LiveSite, operands: Sequence[Value | float], tensor: Tensor
+    ) -> Tensor | None:
+        """What to check on a device in place of this output; None if the host can check it now."""
+        if not tensor.is_cpu:
+            return tensor
+        if self._run.settings.defer_checks:  # single numbers stay on the host beside a GPU too
+            waiting = (x.kinds & UNCHECKED for x in operands if isinstance(x, Value))
+            return tensor if tensor.dim() or any(waiting) else None
+        source = operands[0] if operands and site.op in ("to", "copy_") else None
+        if isinstance(source, TorchValue) and not source.tensor.is_cpu:  # it may not have arrived
+            return source.tensor.to(tensor.dtype).expand_as(tensor)
+        return None
+
+    def _defer(self, op: Op, outputs: list[TorchValue], probes: list[Probe | int]) -> None:
+        """Until the batch is read, the op's records are UNCHECKED."""
+        run, made = self._run, [value.record for value in outputs]
+        sources = (source for record in made for source in record.inputs)
+        is_known = not any(probes) and not any(s.taint or s.kinds & UNCHECKED for s in sources)
+        for record in made:
+            record.kinds = 0 if is_known else UNCHECKED
+        if is_known:
+            return
+        if not run.deferred:
+            self._allowance = Allowance()
+        late = partial(LateValue, made=made, key=self.key, allowance=self._allowance)
+        operands = [
+            late(x) if isinstance(x, TorchValue) else _without_memory(x) for x in op.operands
+        ]
+        run.defer(self._tracer, Op(op.site, operands, list(map(late, outputs)), op.beneath), probes)
+        if op.site.filed and run.settings.values:
+            self._allowance.values -= sum(value.tensor.nbytes for value in outputs)
+            if self._allowance.values < 0:
+                run.settle()
+
+
+def _without_memory(operand: Value | float) -> Value | float:
+    """An operand that its op overwrote still refers to its tensor."""
+    return Value(operand.record) if isinstance(operand, Value) else operand

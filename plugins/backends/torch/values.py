@@ -13,7 +13,7 @@ from torch import Tensor
 from tensorstep.core.capture.record import Record, Value, strided_positions
 from tensorstep.core.dtypes import dtype_named
 from tensorstep.core.errors import NotRecordedError, TensorstepError
-from tensorstep.core.model import NAN, Array, kind_of
+from tensorstep.core.model import Array
 from tensorstep.core.statistics import kinds_in
 from tensorstep.plugins.backends.torch import private
 
@@ -83,34 +83,22 @@ def kinds_of(tensor: Tensor) -> int:
 
 
 def all_finite(tensors: Sequence[Tensor]) -> bool:
-    """One read of the device for all of them, unless one is suspect."""
-    plain = [t for t in map(dense, tensors) if t is not None]
-    alike = len({(t.dtype, t.device) for t in plain}) == 1 and plain[0].dtype in SUMMABLE
-    proved = alike and torch.stack(private.norms(plain)).isfinite().all()
-    return bool(proved) or not any(map(kinds_of, plain))
+    """One read for each device and dtype, unless a tensor is suspect."""
+    groups: dict[Any, list[Tensor]] = {}
+    for tensor in map(dense, tensors):
+        if tensor is not None:
+            groups.setdefault((tensor.dtype, tensor.get_device()), []).append(tensor)
+    return all(
+        (dtype in SUMMABLE and bool(torch.stack(private.norms(group)).isfinite().all()))
+        or not any(map(kinds_of, group))
+        for (dtype, _), group in groups.items()
+    )
 
 
-def probe(tensor: Tensor) -> Tensor | None:
-    """The smallest and largest element, left on the tensor's device."""
-    if not (tensor.is_floating_point() or tensor.is_complex()) or not tensor.numel():
-        return None
-    if tensor.is_complex():
-        tensor = torch.view_as_real(tensor.resolve_conj())
-    return torch.stack((tensor if tensor.dtype in SUMMABLE else tensor.float()).aminmax())
+def read_probes(probes: Sequence[Any]) -> list[int]:
+    from tensorstep.plugins.backends.torch.probes import read_probes
 
-
-def read_probes(probes: Sequence[Tensor | int | None]) -> list[int]:
-    """One transfer for each device and dtype. An int is an answer that was known already."""
-    groups: dict[Any, list[tuple[int, Tensor]]] = {}
-    for index, item in enumerate(probes):
-        if isinstance(item, Tensor):
-            groups.setdefault((item.device, item.dtype), []).append((index, item))
-    kinds = [item if isinstance(item, int) else 0 for item in probes]
-    for group in groups.values():
-        ends = torch.stack([item for _, item in group]).tolist()
-        for (index, _), (low, high) in zip(group, ends, strict=True):
-            kinds[index] = NAN if low != low else kind_of(low) | kind_of(high)
-    return kinds
+    return read_probes(probes)
 
 
 class TorchValue(Value):
