@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tensorstep.core.errors import TensorstepError, UnknownTensorError, describe
+from tensorstep.core.mapped import release
 from tensorstep.core.model import Array
 from tensorstep.core.session import Session
 from tensorstep.core.source import parse_quietly
@@ -18,6 +19,7 @@ from tensorstep.core.wording import format_type
 
 _UNREADABLE = (SyntaxError, ValueError, TypeError, RecursionError, MemoryError)
 _MOST_BRACKETS = 100  # in a tensor's name
+_SPAN = 1 << 25  # bytes
 _PAIR = re.compile(r"[\[(]([^\[\](),]+),([^\[\](),]+)[\])]")
 
 
@@ -64,7 +66,21 @@ def sliced_value(tensor: TraceTensor, slices: str) -> Array:
         form = format_type(tensor.dtype, tensor.shape)
         cause = describe(error).partition(": ")[2]
         raise TensorstepError(f"cannot take {slices} of {tensor.name}, {form}: {cause}") from None
-    return np.asarray(array)
+    return _gathered(np.asarray(array))
+
+
+def _gathered(array: Array) -> Array:
+    """A copy of a few elements that lie far apart: all at once, they would map the whole file."""
+    if array.nbytes > _SPAN or not array.ndim:
+        return array
+    axis = int(np.argmax(np.abs(array.strides) * (np.array(array.shape) - 1)))
+    if (length := _SPAN // (abs(array.strides[axis]) or 1) + 1) >= array.shape[axis]:
+        return array
+    parts = []
+    for part in np.split(array, range(length, array.shape[axis], length), axis):
+        parts.append(part.copy())
+        release(array)
+    return np.concatenate(parts, axis)
 
 
 def _read_slices(text: str) -> list[Any]:

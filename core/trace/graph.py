@@ -20,6 +20,8 @@ import numpy as np
 from tensorstep.core.errors import UnknownTensorError, unknown
 from tensorstep.core.model import Array, Phase, Role, Site
 from tensorstep.core.spans import kinds_text
+from tensorstep.core.trace.columns import Columns
+from tensorstep.core.trace.names import MOST_SCANS, starts_of
 from tensorstep.core.trace.trace import Tensors, Trace
 
 Edge = tuple[Any, str | None, bool]  # a vertex, its name if the edge tells, and whether control
@@ -182,17 +184,24 @@ class _RecordedGraph(_Graph):
 
     def __init__(self, trace: Trace) -> None:
         self._sites, self._columns = trace.sites, trace.columns
+        self._scans = 0
         self.size = trace.columns.count
 
     def edges(self, vertex: int, way: Way) -> list[Edge]:
-        starts, ends = self._readers if way.outward else self._operands
-        rows = ends[starts[vertex] : starts[vertex + 1]]
+        rows = self._adjacent(vertex, way)
         return [(row, None, False) for row in (dict.fromkeys(rows) if way.outward else rows)]
 
     def leads_on(self, vertex: int, way: Way) -> bool:
-        starts, _ = self._readers if way.outward else self._operands
         is_open = way.through_variables or not self._is_variable[vertex]
-        return is_open and starts[vertex] < starts[vertex + 1]
+        return is_open and len(self._adjacent(vertex, way)) > 0
+
+    def _adjacent(self, vertex: int, way: Way) -> Sequence[int]:
+        if way.outward and self._scans < MOST_SCANS:
+            self._scans += 1
+            places = np.flatnonzero(self._columns["inputs"] == vertex)
+            return (np.searchsorted(self._operands[0], places, "right") - 1).data
+        starts, ends = self._readers if way.outward else self._operands
+        return ends[starts[vertex] : starts[vertex + 1]]
 
     def neighbour(self, edge: Edge) -> Neighbour:
         site, slot, execution, kinds = (
@@ -203,7 +212,9 @@ class _RecordedGraph(_Graph):
         return Neighbour(name, found.name, found.op, execution, False, kinds_text(kinds))
 
     def has_readers(self, rows: Array) -> Array:
-        return np.diff(self._readers[0])[rows] > 0
+        is_read = np.zeros(self.size, bool)
+        is_read[self._columns["inputs"]] = True
+        return is_read[rows]
 
     @cached_property
     def _is_variable(self) -> memoryview:
@@ -213,7 +224,7 @@ class _RecordedGraph(_Graph):
 
     @cached_property
     def _operands(self) -> tuple[memoryview, memoryview]:
-        return _adjacency(self._columns["input_count"], self._columns["inputs"])
+        return operands_in(self._columns)
 
     @cached_property
     def _readers(self) -> tuple[memoryview, memoryview]:
@@ -223,10 +234,14 @@ class _RecordedGraph(_Graph):
         return _adjacency(counts, readers[np.argsort(read, kind="stable")])
 
 
+def operands_in(columns: Columns) -> tuple[memoryview, memoryview]:
+    """`starts` and `inputs`, such that a row read `inputs[starts[row] : starts[row + 1]]`."""
+    return _adjacency(columns["input_count"], columns["inputs"])
+
+
 def _adjacency(counts: Array, ends: Array) -> tuple[memoryview, memoryview]:
     """As memoryviews, whose items cost a fraction of an array's."""
-    starts = np.concatenate([[0], np.cumsum(counts, dtype=np.int64)])
-    return starts.data, np.array(ends, np.int64).data
+    return starts_of(counts).data, np.require(ends, np.int64, "AC").data
 
 
 _GRAPHS: WeakKeyDictionary[Trace, tuple[_DeclaredGraph, _RecordedGraph]] = WeakKeyDictionary()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 from unicodedata import normalize
@@ -17,7 +18,9 @@ if TYPE_CHECKING:
     from tensorstep.core.trace.trace import Trace
 
 _DEBUG_OP = re.compile(r"\w+(\(.*\))?")
+MOST_SCANS = 32  # of a whole column; by then an index would have paid for itself
 _MOST_COLONS = 16  # in the name of a device
+_NAMING = ("site", "slot", "form")
 
 
 class Reference(NamedTuple):
@@ -32,6 +35,7 @@ class Reference(NamedTuple):
 class Names:
     def __init__(self, trace: Trace) -> None:
         self._trace = trace
+        self._scans = 0
 
     def parse(self, text: str) -> Reference | None:
         """Any part may hold colons, so the parts are told by the nodes and devices there are."""
@@ -60,9 +64,7 @@ class Names:
 
     def rows_of(self, reference: Reference) -> Array:
         trace, columns = self._trace, self._trace.columns
-        chosen = np.zeros(len(trace.sites), bool)
-        chosen[sites := trace.sites_by_name[reference.node]] = True
-        rows = np.flatnonzero(chosen[columns["site"]])
+        rows = self._rows_at(sites := trace.sites_by_name[reference.node])
         if reference.slot is not None and trace.sites[sites[0]].role is not Role.VARIABLE:
             rows = rows[columns["slot"][rows] == reference.slot]
         if reference.debug_op is not None:
@@ -70,6 +72,22 @@ class Names:
         if reference.device is not None:
             rows = rows[np.isin(self._devices_of(rows), self._devices_called(reference.device))]
         return rows
+
+    def _rows_at(self, sites: list[int]) -> Array:
+        self._scans += len(sites)
+        if self._scans <= MOST_SCANS:
+            parts = [np.flatnonzero(self._trace.columns["site"] == site) for site in sites]
+        else:
+            starts, rows = self._by_site
+            parts = [rows[starts[site] : starts[site + 1]] for site in sites]
+        return np.sort(np.concatenate(parts), kind="stable")
+
+    @cached_property
+    def _by_site(self) -> tuple[Array, Array]:
+        """Where each site's rows start, among the rows in the order of their sites."""
+        count = len(self._trace.sites)
+        sites = self._trace.columns["site"].astype(np.min_scalar_type(count))  # small sorts fast
+        return starts_of(np.bincount(sites, minlength=count)), np.argsort(sites, kind="stable")
 
     def executions(self, text: str) -> Array:
         """The rows of one tensor. Raises if the name fits none, or several different ones."""
@@ -94,14 +112,21 @@ class Names:
     def full_names(self, rows: Array) -> list[str]:
         """The distinct names of these rows, with the debug op where it is not the plain one."""
         trace = self._trace
-        firsts, _ = trace.group(rows, "site", "slot", *["form"] * trace.has_debug_ops)
-        return list(dict.fromkeys(self.full_name(row) for row in np.sort(firsts).tolist()))
+        firsts = np.sort(trace.group(rows, "site", "slot", *["form"] * trace.has_debug_ops)[0])
+        return list(dict.fromkeys(self.of_rows(firsts)))
+
+    def of_rows(self, rows: Array) -> Iterator[str]:
+        """The full name of each row."""
+        return map(self._name, *(self._trace.columns[name][rows].tolist() for name in _NAMING))
 
     def full_name(self, row: int) -> str:
-        trace, columns = self._trace, self._trace.columns
-        site, slot = trace.sites[columns["site"][row]], columns["slot"][row]
-        debug_op = trace.forms[columns["form"][row]].debug_op
-        name = f"{site.name}:{slot}:{debug_op}" if _kind_of(debug_op) else site.tensor_name(slot)
+        return self._name(*(self._trace.columns[name][row] for name in _NAMING))
+
+    def _name(self, number: int, slot: int, form: int) -> str:
+        trace = self._trace
+        site, debug_op = trace.sites[number], trace.forms[form].debug_op
+        is_plain = not (debug_op and _kind_of(debug_op))
+        name = site.tensor_name(slot) if is_plain else f"{site.name}:{slot}:{debug_op}"
         return f"{site.device}:{name}" if trace.named_by_device else name
 
     def _unknown(self, text: str) -> str:
@@ -166,9 +191,20 @@ class Names:
 
 
 def distinct(values: Array) -> Array:
-    """As np.unique, whose first call imports numpy.ma."""
+    """Of numbers from 0 up. As np.unique, whose first call imports numpy.ma."""
+    if (span := int(values.max(initial=0)) + 1) <= len(values):
+        present = np.zeros(span, bool)
+        present[values] = True
+        return np.flatnonzero(present)
     values = np.sort(values)
     return np.compress(np.diff(values, prepend=-1) != 0, values)
+
+
+def starts_of(counts: Array) -> Array:
+    """Where each of some runs starts if they stand end to end, and where the last one ends."""
+    starts = np.zeros(len(counts) + 1, np.int64)
+    np.cumsum(counts, out=starts[1:])
+    return starts
 
 
 def _kind_of(debug_op: str) -> str:

@@ -19,7 +19,7 @@ from tensorstep.core.progress import counting
 from tensorstep.core.registry import Registry
 from tensorstep.core.statistics import kinds_in, statistics
 from tensorstep.core.trace.columns import Columns, Form
-from tensorstep.core.trace.names import Names
+from tensorstep.core.trace.names import Names, starts_of
 from tensorstep.core.verdict import Outcome, Place
 
 
@@ -147,11 +147,13 @@ class Trace:
 
     def group(self, rows: Array, *names: str) -> tuple[Array, Array]:
         """Groups of the rows that agree in these columns: one row of each, and each row's group."""
-        keys, count = np.zeros(len(rows), np.int64), 1
+        keys, count = np.zeros(len(rows), np.int64), min(len(rows), 1)
         for name in names:
             column = self.columns[name][rows]
-            span = int(column.max(initial=0)) + 1
-            keys, count = _numbered(keys * span + column, count * span)
+            if (span := int(column.max(initial=0)) + 1) > 1:
+                keys *= span
+                keys += column
+                keys, count = _numbered(keys, count * span)
         firsts = np.empty(count, np.int64)
         firsts[keys[::-1]] = rows[::-1]
         return firsts, keys
@@ -169,7 +171,7 @@ class Trace:
 
     @cached_property
     def _input_starts(self) -> Array:
-        return np.concatenate([[0], np.cumsum(self.columns["input_count"], dtype=np.int64)])
+        return starts_of(self.columns["input_count"])
 
 
 def _numbered(keys: Array, span: int) -> tuple[Array, int]:
@@ -179,7 +181,8 @@ def _numbered(keys: Array, span: int) -> tuple[Array, int]:
         return numbers, len(values)
     present = np.zeros(span, bool)  # much faster than sorting
     present[keys] = True
-    return np.cumsum(present)[keys] - 1, int(present.sum())
+    count = int(present.sum())
+    return keys if count == span else (np.cumsum(present) - 1)[keys], count
 
 
 class Tensors(Sequence["TraceTensor"]):
@@ -213,6 +216,10 @@ class Tensors(Sequence["TraceTensor"]):
 
     def names(self) -> list[str]:
         """The distinct names."""
+        return self._names.copy()
+
+    @cached_property
+    def _names(self) -> list[str]:
         return self.trace.names.full_names(self.rows)
 
     def latest(self) -> TraceTensor:

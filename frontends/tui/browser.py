@@ -100,6 +100,8 @@ class Browser:
             self.say("; ".join(session.trace.warnings), Style.ALARM)
         elif now.state == "ended":
             self.say("The program has ended. Ctrl-O shows its output.")
+        if session.run is None:  # so that the first Tab does not wait for a pass over the trace
+            self.worker.submit("listing names", session.trace.tensors.names)
 
     def leave(self) -> None:
         for page in self.pages:

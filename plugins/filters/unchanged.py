@@ -86,12 +86,9 @@ class _Comparison:
             keys = ["site", "slot", *["form"] * trace.has_debug_ops]
             firsts, groups = trace.group(rows, *keys)
             numbers: dict[tuple[str, str], int] = {}
-            names = [
-                numbers.setdefault(
-                    (trace.names.full_name(row), TraceTensor(trace, row).site.device), len(numbers)
-                )
-                for row in firsts.tolist()
-            ]
+            devices = (trace.sites[site].device for site in columns["site"][firsts].tolist())
+            labels = zip(trace.names.of_rows(firsts), devices, strict=True)
+            names = [numbers.setdefault(label, len(numbers)) for label in labels]
             name = np.array(names, np.min_scalar_type(len(numbers)))[groups]  # small sorts fast
             order = np.argsort(name, kind="stable")
             execution = columns["execution"][order].astype(np.int64)

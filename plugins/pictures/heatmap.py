@@ -10,6 +10,7 @@ import numpy as np
 from tensorstep.core.document import Document, Line, Span, Style, Text
 from tensorstep.core.extensions import Command, Result, View
 from tensorstep.core.manual import tensor_names
+from tensorstep.core.mapped import release
 from tensorstep.core.model import Array
 from tensorstep.core.pictures import Heatmap
 from tensorstep.core.progress import counting
@@ -67,6 +68,7 @@ def _heatmap(session: Session, args: Namespace) -> Matrix:
         piece = _pooled(as_reals(stack[z : z + deep, y : y + tall, x : x + wide]), down, across)
         part = cells[y // down :, x // across :][: piece.shape[1], : piece.shape[2]]
         part[:] = _pooled(np.concatenate([part[None], piece]).T, 1, len(piece) + 1).T[0]
+        release(stack)
     return Matrix(subject, cells, (down, across), layers)
 
 

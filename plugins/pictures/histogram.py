@@ -5,6 +5,7 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from tensorstep.core.model import Array
 from tensorstep.core.pictures import Bar, Histogram
 from tensorstep.core.progress import counting
 from tensorstep.core.session import Session
-from tensorstep.core.statistics import chunks_of
+from tensorstep.core.statistics import chunks_of, widened
 from tensorstep.core.wording import format_figure
 from tensorstep.plugins.pictures.subject import Subject, add_subject, as_reals, subject_of
 
@@ -67,7 +68,7 @@ def _hist(session: Session, args: Namespace) -> Distribution:
     subject = subject_of(session, args)
     low, high = subject.stats.min, subject.stats.max
     if args.log:
-        ends = [(part.min(), part.max()) for part in _finite(subject.array, True) if len(part)]
+        ends = [(float(p.min()), float(p.max())) for p in _finite(subject.array, True) if len(p)]
         low, high = (min(a for a, _ in ends), max(b for _, b in ends)) if ends else (None, None)
     if low is None or high is None:
         return Distribution(subject, [], [], args.log)
@@ -80,15 +81,26 @@ def _hist(session: Session, args: Namespace) -> Distribution:
         edges = [*range(int(low), int(high) + 1 + step, step)]
     inner, counts = np.array(edges[1:-1], np.float64), np.zeros(len(edges) - 1, np.int64)
     for part in _finite(subject.array, args.log):
-        counts += np.diff(np.searchsorted(np.sort(part), inner), prepend=0, append=len(part))
+        part.sort()
+        below = np.searchsorted(part, _rounded_up(inner, part.dtype))
+        counts += np.diff(below, prepend=0, append=len(part))
     return Distribution(subject, edges, counts.tolist(), args.log)
 
 
 def _finite(array: Array, by_magnitude: bool) -> Iterator[Array]:
     for chunk in counting(chunks_of(array), "pieces"):
-        part = as_reals(chunk)
-        part = part[np.isfinite(part)]
+        part = widened(chunk)
+        part = part if part.dtype == np.float32 else as_reals(part)  # which sorts half as fast
+        finite = np.isfinite(part)
+        part = part.copy() if finite.all() else part[finite]
         yield np.abs(part[part != 0]) if by_magnitude else part
+
+
+def _rounded_up(edges: Array, dtype: np.dtype[Any]) -> Array:
+    """The same numbers of this dtype lie below these as below the edges."""
+    with np.errstate(all="ignore"):
+        near = edges.astype(dtype)
+        return np.where(near < edges, np.nextafter(near, np.inf), near)
 
 
 def _round_edges(low: float, high: float, bins: int) -> list[float]:

@@ -12,11 +12,12 @@ from tensorstep.core.errors import NotRecordedError, TensorstepError
 from tensorstep.core.extensions import Command, Result, View
 from tensorstep.core.grammar import quote
 from tensorstep.core.manual import tensor_names
-from tensorstep.core.model import NON_FINITE, UNCHECKED
+from tensorstep.core.model import NON_FINITE, UNCHECKED, Array
 from tensorstep.core.pictures import PathGraph, PathNode
 from tensorstep.core.progress import counting
 from tensorstep.core.session import Session
 from tensorstep.core.spans import kinds_text, line_span, non_finite_counts, tensor_span
+from tensorstep.core.trace.graph import operands_in
 from tensorstep.core.trace.trace import Tensors, Trace, TraceTensor
 from tensorstep.core.verdict import Verdict
 
@@ -67,7 +68,7 @@ def _node(tensor: TraceTensor, before: TraceTensor | None = None) -> PathNode:
 
 def _path(session: Session, args: Namespace) -> Path:
     trace = session.trace
-    ends = None
+    end = None
     if args.name is not None:
         executions = trace.executions(args.name)
         if args.number is not None:
@@ -75,7 +76,7 @@ def _path(session: Session, args: Namespace) -> Path:
         else:
             spoilt = (tensor for tensor in executions if tensor.kinds & NON_FINITE)
             tensor = executions.latest() if trace.stopped else next(spoilt, executions[-1])
-        args.number, ends = tensor.execution, [tensor.row]
+        args.number, end = tensor.execution, tensor.row
     explanation = _explanation(session, args)
     verdict: Verdict | None = explanation.verdict
     if verdict is None or verdict.culprit is None:
@@ -86,11 +87,13 @@ def _path(session: Session, args: Namespace) -> Path:
             f"{verdict.culprit.tensor} is no longer in memory; `-o FILE` keeps it"
         )
     parents = _descendants(trace, culprit.row, verdict.step)
-    ends = [row for row in ends or _harmed(trace, verdict, parents) if row in parents]
-    rows = [max(ends or parents)]
+    reached = parents >= 0
+    arrivals = np.flatnonzero(reached & _harmed(trace, verdict)) if end is None else [end]
+    arrives = bool(len(arrivals) and reached[arrivals[-1]])
+    rows, before = [int((arrivals if arrives else np.flatnonzero(reached))[-1])], parents.data
     while rows[-1] != culprit.row:
-        rows.append(parents[rows[-1]])
-    return Path(verdict.headline, Tensors(trace, np.array(rows[::-1])), bool(ends), args.all)
+        rows.append(before[rows[-1]])
+    return Path(verdict.headline, Tensors(trace, np.array(rows[::-1])), arrives, args.all)
 
 
 def _explanation(session: Session, args: Namespace) -> Any:
@@ -102,25 +105,31 @@ def _explanation(session: Session, args: Namespace) -> Any:
     return response.result
 
 
-def _descendants(trace: Trace, source: int, last_step: int) -> dict[int, int]:
-    """The non-finite rows that a row led to, each with the one before it on a shortest path."""
+def _descendants(trace: Trace, source: int, last_step: int) -> Array:
+    """For each non-finite row that a row led to, the one before it on a shortest path; else -1."""
     columns = trace.columns
     suspects = (columns["kinds"] & (NON_FINITE | UNCHECKED) != 0) & (columns["step"] <= last_step)
-    rows = (np.flatnonzero(suspects[source + 1 :]) + source + 1).tolist()
-    parents, depths = {source: source}, {source: 0}
+    suspects[: source + 1] = False
+    found, steps = np.full((2, columns.count), -1)
+    found[source], steps[source] = source, 0
+    # The items of a memoryview cost a fraction of an array's.
+    parents, depths, kinds = found.data, steps.data, columns["kinds"].data
+    starts, inputs = operands_in(columns)
+    rows = np.flatnonzero(suspects).data
     for row in counting(rows, "tensors", len(rows)):
-        reached = [before for before in trace.inputs_of(row).tolist() if before in depths]
-        if reached and TraceTensor(trace, row).kinds:
-            parents[row] = min(reached, key=depths.__getitem__)
-            depths[row] = depths[parents[row]] + 1
-    return parents
+        parent, least = -1, columns.count
+        for before in inputs[starts[row] : starts[row + 1]]:
+            if 0 <= depths[before] < least:
+                parent, least = before, depths[before]
+        if parent >= 0 and (kinds[row] < UNCHECKED or TraceTensor(trace, row).kinds):
+            parents[row], depths[row] = parent, least + 1
+    return np.asarray(found)
 
 
-def _harmed(trace: Trace, verdict: Verdict, rows: dict[int, int]) -> list[int]:
-    """A verdict names only the op at the end of its path."""
+def _harmed(trace: Trace, verdict: Verdict) -> Array:
+    """True for each row that may be the harm: a verdict names only the op at its path's end."""
     last = verdict.path[-1] if verdict.path else ""
-    sites = ((row, TraceTensor(trace, row).site) for row in rows)
-    return [row for row, site in sites if last in (site.op, site.op.partition(".")[0], site.name)]
+    return trace.rows_where(lambda site: last in (site.op, site.op.partition(".")[0], site.name))
 
 
 def _arguments(parser: ArgumentParser) -> None:

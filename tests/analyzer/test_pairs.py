@@ -62,7 +62,7 @@ def test_a_large_one_lists_the_elements_that_differ_most(pair):
 
 def test_the_partner_is_laid_out_as_the_tensor_is(pair):
     a = np.arange(6.0).reshape(2, 3)
-    bench = pair((a, a.T + [0, 1]), arrange=lambda row, value: value.T)
+    bench = pair((a, a.T + np.arange(2)), arrange=lambda row, value: value.T)
     assert "Every element is equal." in bench("pt x[0]")
     assert bench.data("pt x[1]")["partner"]["stats"]["max"] == 6
     assert bench.data("ev `partner:x` - `x`")["value"] == [[0, 0, 0], [1, 1, 1]]
