@@ -28,14 +28,22 @@ class Entry(_message.Message):
     def __init__(self, header: _Optional[_Union[Header, _Mapping]] = ..., frames: _Optional[_Iterable[_Union[Frame, _Mapping]]] = ..., sites: _Optional[_Iterable[_Union[Site, _Mapping]]] = ..., forms: _Optional[_Iterable[_Union[Form, _Mapping]]] = ..., statements: _Optional[_Iterable[_Union[Statement, _Mapping]]] = ..., chunk: _Optional[_Union[Chunk, _Mapping]] = ..., blob: _Optional[_Union[Blob, _Mapping]] = ..., outcome: _Optional[_Union[Outcome, _Mapping]] = ..., finished: bool = ...) -> None: ...
 
 class Header(_message.Message):
-    __slots__ = ("producer", "program", "rank")
+    __slots__ = ("producer", "program", "rank", "ranks", "job", "shortened", "earlier_rows")
     PRODUCER_FIELD_NUMBER: _ClassVar[int]
     PROGRAM_FIELD_NUMBER: _ClassVar[int]
     RANK_FIELD_NUMBER: _ClassVar[int]
+    RANKS_FIELD_NUMBER: _ClassVar[int]
+    JOB_FIELD_NUMBER: _ClassVar[int]
+    SHORTENED_FIELD_NUMBER: _ClassVar[int]
+    EARLIER_ROWS_FIELD_NUMBER: _ClassVar[int]
     producer: str
     program: str
     rank: int
-    def __init__(self, producer: _Optional[str] = ..., program: _Optional[str] = ..., rank: _Optional[int] = ...) -> None: ...
+    ranks: int
+    job: str
+    shortened: bool
+    earlier_rows: int
+    def __init__(self, producer: _Optional[str] = ..., program: _Optional[str] = ..., rank: _Optional[int] = ..., ranks: _Optional[int] = ..., job: _Optional[str] = ..., shortened: bool = ..., earlier_rows: _Optional[int] = ...) -> None: ...
 
 class Frame(_message.Message):
     __slots__ = ("file", "line", "function", "user")
@@ -243,8 +251,18 @@ class Failure(_message.Message):
     operands: _containers.RepeatedCompositeFieldContainer[Operand]
     def __init__(self, place: _Optional[_Union[Place, _Mapping]] = ..., message: _Optional[str] = ..., operands: _Optional[_Iterable[_Union[Operand, _Mapping]]] = ...) -> None: ...
 
+class Sent(_message.Message):
+    __slots__ = ("place", "story", "meant")
+    PLACE_FIELD_NUMBER: _ClassVar[int]
+    STORY_FIELD_NUMBER: _ClassVar[int]
+    MEANT_FIELD_NUMBER: _ClassVar[int]
+    place: Place
+    story: Verdict
+    meant: bool
+    def __init__(self, place: _Optional[_Union[Place, _Mapping]] = ..., story: _Optional[_Union[Verdict, _Mapping]] = ..., meant: bool = ...) -> None: ...
+
 class Outcome(_message.Message):
-    __slots__ = ("ops", "steps", "skipped", "verdict", "failure", "match", "absorbed", "gaps")
+    __slots__ = ("ops", "steps", "skipped", "verdict", "failure", "match", "absorbed", "gaps", "sent")
     OPS_FIELD_NUMBER: _ClassVar[int]
     STEPS_FIELD_NUMBER: _ClassVar[int]
     SKIPPED_FIELD_NUMBER: _ClassVar[int]
@@ -253,6 +271,7 @@ class Outcome(_message.Message):
     MATCH_FIELD_NUMBER: _ClassVar[int]
     ABSORBED_FIELD_NUMBER: _ClassVar[int]
     GAPS_FIELD_NUMBER: _ClassVar[int]
+    SENT_FIELD_NUMBER: _ClassVar[int]
     ops: int
     steps: int
     skipped: int
@@ -261,4 +280,5 @@ class Outcome(_message.Message):
     match: Place
     absorbed: _containers.RepeatedCompositeFieldContainer[Birth]
     gaps: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, ops: _Optional[int] = ..., steps: _Optional[int] = ..., skipped: _Optional[int] = ..., verdict: _Optional[_Union[Verdict, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., match: _Optional[_Union[Place, _Mapping]] = ..., absorbed: _Optional[_Iterable[_Union[Birth, _Mapping]]] = ..., gaps: _Optional[_Iterable[str]] = ...) -> None: ...
+    sent: _containers.RepeatedCompositeFieldContainer[Sent]
+    def __init__(self, ops: _Optional[int] = ..., steps: _Optional[int] = ..., skipped: _Optional[int] = ..., verdict: _Optional[_Union[Verdict, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., match: _Optional[_Union[Place, _Mapping]] = ..., absorbed: _Optional[_Iterable[_Union[Birth, _Mapping]]] = ..., gaps: _Optional[_Iterable[str]] = ..., sent: _Optional[_Iterable[_Union[Sent, _Mapping]]] = ...) -> None: ...
