@@ -75,6 +75,32 @@ def test_a_nan_that_decides_a_label_is_harm(run_model):
     assert ran.culprit["op"] == "Sqrt" and "decided the output y" in ran.err
 
 
+@pytest.mark.parametrize(
+    "rest",
+    [
+        """(int64[1] y) { r = Sqrt(x)  y, scores = ai.onnx.ml.LinearClassifier
+            <coefficients = [1.0, 2.0], intercepts = [0.0, 0.0],
+            classlabels_ints = [0, 1]> (r) }""",
+        """(float[1, 1, 1, 1] y) <float[1, 4, 1] w = {1, 1, 1, 1}, int64[1] first = {0}> {
+            r = Sqrt(x)  s = Unsqueeze(r, first)  y = LSTM <hidden_size = 1> (s, w, w) }""",
+    ],
+)
+def test_a_nan_that_a_kernel_turns_into_a_number_is_harm(run_model, rest):
+    text = f"g (float[1, 1] x) => {rest}"
+    assert run_model(text, x=[[-1]]).culprit["op"] == "Sqrt"
+    assert run_model(text, x=[[1]]).status == 0
+
+
+def test_a_recording_has_the_edges_that_steer_control_flow(run_model):
+    for text, name, sources, inputs in (
+        (BRANCH, "choose", ["f:0", "c:0"], {"c": np.True_, "x": [1, 1]}),
+        (LOOP, "loop", ["w:0", "n"], {"x": np.float32(9)}),
+    ):
+        run_model(text, "-o", f"{name}.tstep", **inputs)
+        found = [tensor.name for tensor in ts.open(f"{name}.tstep")[f"{name}:0"].inputs]
+        assert found == sources
+
+
 def test_a_nan_in_a_weight_or_an_input_is_blamed_there(run_model):
     bias = "g (float[2] x) => (float[2] y) <float[2] bias = {1, nan}> { y = Add(x, bias) }"
     assert run_model(bias, x=[1, 2]).culprit["tensor"] == "bias"
@@ -161,6 +187,13 @@ def test_a_node_that_fails_is_named_with_its_operands(run_model):
     ran = run_model(text, x=[1, 2], z=[1, 2, 3])
     assert ran.status == 1 and ran.outcome["failed_op"]["tensor"] == "sum:0"
     assert "Operand 2 is float32[3]" in ran.err
+
+
+def test_a_symbolic_size_with_two_values_explains_an_error(run_model):
+    text = "g (float[n] x, float[n] z) => (float[n] y) { y = Add(x, z) }"
+    ran = run_model(text, x=[1, 2], z=[1, 2, 3])
+    assert "n is 2 in x, 3 in z; the model expects x float32[n], z float32[n]" in ran.err
+    assert run_model(text, x=[1, 2], z=[1]).outcome["gaps"] == []
 
 
 def test_a_tensor_goes_by_the_models_name_for_it_too(run_model):

@@ -93,7 +93,7 @@ def test_a_difference_from_the_plain_run_is_reported(model):
     weight.update_inplace(np.array([2, 1], "f"))
     with ts.watch() as run:
         session.run(None, X)
-    assert "the output y differs by up to 4 " in run.outcome.gaps[0]
+    assert "the output y differs by up to 4 " in run.outcome.gaps[-1]
 
 
 def test_an_injected_value_reaches_the_program(session):
@@ -176,15 +176,10 @@ def test_sequences_and_maps(session):
 
 
 def test_what_is_not_seen_is_said(session):
-    root, noise = session(ROOT), session("g () => (float[9] y) { y = RandomNormal <shape=[9]> () }")
-    binding = root.io_binding()
-    binding.bind_cpu_input("x", X["x"])
-    binding.bind_output("y")
+    noise = session("g () => (float[9] y) { y = RandomNormal <shape=[9]> () }")
     with ts.watch() as run:
-        root.run_with_iobinding(binding)
         noise.run(None, {})
-    assert "run_with_iobinding" in run.outcome.gaps[0] and "random" in run.outcome.gaps[1]
-    assert len(run.outcome.gaps) == 2
+    assert run.outcome.gaps == ["random nodes may have drawn other numbers than in the plain run"]
 
 
 class TestConformance(BackendSuite):

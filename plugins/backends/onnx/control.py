@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tensorstep.plugins.backends.onnx.graphs import CALL, Graph, Node
-from tensorstep.plugins.backends.onnx.values import Datum
+from tensorstep.plugins.backends.onnx.values import Datum, Scope
 
 if TYPE_CHECKING:
-    from tensorstep.plugins.backends.onnx.interpreter import Interpreter, Scope
+    from tensorstep.plugins.backends.onnx.interpreter import Interpreter
 
 Result = tuple[Datum, Sequence[Datum]]  # an output of the node, and what it is made of
 
@@ -26,6 +26,12 @@ def run(interpreter: Interpreter, node: Node, scope: Scope) -> list[Result]:
     if CALL in node.bodies:
         return call.function()
     return {"If": call.branch, "Loop": call.loop, "Scan": call.scan}[node.op]()
+
+
+def steering(node: Node, scope: Scope) -> list[Datum]:
+    """The operands that say which body runs, or how often."""
+    number = 0 if CALL in node.bodies else {"If": 1, "Loop": 2}.get(node.op, 0)
+    return [scope[name] for name in node.proto.input[:number] if name]
 
 
 class _Call:

@@ -74,6 +74,18 @@ class Expectations:
                     return self.complaint(f"the input {name} is {format_type(dtype, given.shape)}")
         return None
 
+    def clash(self, feeds: Mapping[str, Any]) -> str | None:
+        """A symbolic size that has two values. That may explain an error, but need not be one."""
+        sizes: dict[str, tuple[str, int]] = {}
+        for name, given in feeds.items():
+            shape = given.shape if isinstance(given, np.ndarray) else ()
+            for symbol, size in zip(self.inputs[name].shape or (), shape, strict=False):
+                if isinstance(symbol, str):
+                    first, known = sizes.setdefault(symbol, (name, size))
+                    if known != size:
+                        return self.complaint(f"{symbol} is {known} in {first}, {size} in {name}")
+        return None
+
 
 def _dtype_name(dtype: np.dtype[Any]) -> str:
     return "string" if dtype.kind in "OSU" else dtype.name

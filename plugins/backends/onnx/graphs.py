@@ -72,6 +72,11 @@ def parse(source: str | bytes) -> Any:
     return proto
 
 
+def without_nodes(inputs: Sequence[str]) -> Any:
+    """A ModelProto that stands for one which cannot be read."""
+    return ModelProto(graph={"input": [{"name": name} for name in inputs]})
+
+
 class Model:
     """A name that is `taken`, as by another model, gets the `label` or its subgraph's in front."""
 

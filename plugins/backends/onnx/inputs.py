@@ -129,7 +129,8 @@ def _converted(name: str, array: Array, dtype: Any) -> Array:
         kept = np.isfinite(cast) == np.isfinite(array) if is_inexact(dtype) else cast == array
     if not kept.all():
         return array
-    notice(f"the input {name} was converted from {array.dtype.name} to {dtype.name}")
+    if array.dtype.name != dtype.name:  # and not only its byte order
+        notice(f"the input {name} was converted from {array.dtype.name} to {dtype.name}")
     return cast
 
 

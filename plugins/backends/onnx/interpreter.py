@@ -17,13 +17,13 @@ from tensorstep.core.capture.record import Op, Record
 from tensorstep.core.dtypes import is_inexact
 from tensorstep.core.model import Array, Role
 from tensorstep.plugins.backends.onnx import control, op_types
+from tensorstep.plugins.backends.onnx.ahead import Ahead
+from tensorstep.plugins.backends.onnx.decisions import Decisions
 from tensorstep.plugins.backends.onnx.graphs import Graph, Node
 from tensorstep.plugins.backends.onnx.kernels import Kernel, Kernels
 from tensorstep.plugins.backends.onnx.node_sites import NodeSites
 from tensorstep.plugins.backends.onnx.reporter import Reporter
-from tensorstep.plugins.backends.onnx.values import Datum, Edits, kinds_within
-
-Scope = dict[str, Datum]
+from tensorstep.plugins.backends.onnx.values import Datum, Edits, Scope, kinds_within
 
 
 class NodeError(Exception):
@@ -42,12 +42,16 @@ class Interpreter:
         reporter: Reporter,
         weights: Mapping[Graph, Scope],
         edits: Sequence[Edits],
+        decisions: Decisions,
+        ahead: Ahead | None,
     ) -> None:
         self.sites = sites
         self.reporter = reporter
         self._kernels = kernels
         self._weights = weights
         self._edits = edits
+        self._decisions = decisions
+        self._ahead = ahead
         self._scopes: list[Scope] = []
 
     @property
@@ -79,27 +83,39 @@ class Interpreter:
             raise NodeError(Op(self.sites.of(node), operands), error) from error
 
     def _stretch(self, stretch: Kernel, scope: Scope) -> None:
-        ahead, replacements = None, self.replacements
-        with suppress(Exception):  # one at a time, the nodes show which of them fails
-            ahead = stretch.run(scope) if len(stretch.nodes) > 1 else None
+        replacements = self.replacements
+        computed = self._computed(stretch, scope)
         for node in stretch.nodes:
             site, operands = self.sites.of(node), [scope[name] for name in node.reads]
             self.reporter.announce(site, operands)
             if self.replacements != replacements:
-                ahead = None
-            made = self.alone(node, scope) if ahead is None else ahead
+                computed = None
+            made = self.alone(node, scope) if computed is None else computed
             outputs = {slot: made.pop(name) for slot, name in enumerate(node.outputs) if name}
             self._advance(node, scope, outputs)
+            if node in self._decisions.unknown:
+                self._decisions.learn(node, operands, outputs.values())
+            if node.op in op_types.REARRANGING and outputs and not outputs[0].summary:
+                outputs[0].summary = operands[0].summary
             read = operands[: op_types.operands_read(node)]
             route = partial(self._route, node, operands) if site.role is Role.MOVE else None
             literal = node.op in op_types.LITERALS
             kinds = self.reporter.report(site, operands, outputs, read, route, literal=literal)
             if kinds and not literal and _overflows_float16(operands, outputs.values()):
-                ahead = None  # within a session the CPU hands on float32, which hides that
+                computed = self._ahead = None  # a session on the CPU hides that, with float32
+
+    def _computed(self, stretch: Kernel, scope: Scope) -> Scope | None:
+        if self._ahead and not self.replacements and (made := self._ahead.take()) is not None:
+            return made
+        self._ahead = None
+        with suppress(Exception):  # one at a time, the nodes show which of them fails
+            return stretch.run(scope) if len(stretch.nodes) > 1 else None
+        return None
 
     def _control(self, node: Node, scope: Scope) -> None:
         site = self.sites.of(node)
         self.reporter.announce(site, [scope[name] for name in node.reads])
+        steering = control.steering(node, scope)
         try:
             results = control.run(self, node, scope)
         except control.Misfit as error:
@@ -107,7 +123,8 @@ class Interpreter:
         outputs = {slot: results[slot][0] for slot, name in enumerate(node.outputs) if name}
         self._advance(node, scope, outputs)
         for slot, datum in outputs.items():
-            self.reporter.report(site, results[slot][1], {slot: datum})
+            parts = results[slot][1]
+            self.reporter.report(site, [*parts, *steering], {slot: datum}, parts)
 
     def _advance(self, node: Node, scope: Scope, outputs: Mapping[int, Datum]) -> None:
         if 0 not in outputs:

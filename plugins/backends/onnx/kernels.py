@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
+from itertools import takewhile
 from typing import Any
 
 import onnxruntime
@@ -45,14 +46,22 @@ class Runner:
 class Kernel:
     """Weights are fed like any other operand, so no session holds a copy of them."""
 
-    def __init__(self, nodes: Sequence[Node], kernels: Kernels) -> None:
+    def __init__(
+        self,
+        nodes: Sequence[Node],
+        kernels: Kernels,
+        wanted: Sequence[str] = (),
+        *,
+        arena: bool = False,
+    ) -> None:
+        """It gives all outputs, or the `wanted` ones. An `arena` keeps their memory for reuse."""
         self.nodes = nodes
-        outputs = [name for node in nodes for name in node.outputs if name]
+        outputs = dict.fromkeys(name for node in nodes for name in node.outputs if name)
         reads = (name for node in nodes for name in node.reads)
         self._inputs = [name for name in dict.fromkeys(reads) if name not in outputs]
         self._needs_sizes = False
         self._session = lru_cache(_MOST_SESSIONS)(
-            partial(kernels.session, nodes, self._inputs, outputs)
+            partial(kernels.session, nodes, self._inputs, wanted or list(outputs), arena)
         )
 
     def run(self, scope: Mapping[str, Datum]) -> dict[str, Datum]:
@@ -99,11 +108,18 @@ class Kernels:
             self._stretches[graph] = [Kernel(nodes, self) for nodes in _cut(graph.nodes)]
         return self._stretches[graph]
 
+    @cached_property
+    def leading(self) -> list[Kernel]:
+        """The model's stretches up to its first node with bodies, made to run again and again."""
+        stretches = takewhile(lambda nodes: not nodes[0].bodies, _cut(self._model.graph.nodes))
+        return [Kernel(nodes, self, arena=True) for nodes in stretches]
+
     def session(
         self,
         nodes: Sequence[Node],
         inputs: Sequence[str],
         outputs: Sequence[str],
+        arena: bool,
         types: Sequence[Type],
     ) -> Runner:
         proto = ModelProto(ir_version=self._model.ir_version)
@@ -119,7 +135,7 @@ class Kernels:
             proto.graph.output.add(name=name)
         data = proto.SerializeToString()
         try:
-            return Runner(OwnSession(data, self._options(nodes)))
+            return Runner(OwnSession(data, self._options(nodes, arena)))
         except Exception:
             # Only the program's own options have its custom ops. Some of them write files.
             theirs = self._theirs
@@ -129,13 +145,15 @@ class Kernels:
                 raise
             return Runner(OwnSession(data, theirs))
 
-    def _options(self, nodes: Sequence[Node]) -> Any:
+    def _options(self, nodes: Sequence[Node], arena: bool) -> Any:
         options = quiet_options()
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        options.enable_cpu_mem_arena = options.enable_mem_pattern = False  # or each keeps its peak
+        options.enable_cpu_mem_arena, options.enable_mem_pattern = arena, False
         options.add_session_config_entry("session.force_spinning_stop", "1")
-        threads = (self._theirs and self._theirs.intra_op_num_threads) or os.cpu_count() or 1
-        options.intra_op_num_threads = min(threads, _MOST_THREADS) if len(nodes) > 1 else 1
+        # The program's own pool spins for a while after each call, so half of the cores are left.
+        spare = min(max((os.cpu_count() or 1) // 2, 1), _MOST_THREADS)
+        threads = (self._theirs and self._theirs.intra_op_num_threads) or spare
+        options.intra_op_num_threads = min(threads, spare) if len(nodes) > 1 else 1
         return options
 
 

@@ -21,9 +21,17 @@ class NodeSites:
         self._run = run
         self._caller = caller
         self._sites: dict[Hashable, LiveSite] = {}
+        self._executions: list[list[int]] = []
 
     def of(self, node: Node) -> LiveSite:
         return self._sites.get(node) or self._sites.setdefault(node, self._new(node))
+
+    def count_unseen(self, graph: Graph) -> None:
+        """Its nodes have run once more, out of sight."""
+        if not self._executions:
+            self._executions = [self.of(node).executions for node in graph.nodes]
+        for executions in self._executions:
+            executions[0] += 1
 
     def of_input(self, graph: Graph, name: str, owner: Node | None = None) -> LiveSite:
         """Where a value enters the model, or where `owner` makes one for its body."""

@@ -15,8 +15,11 @@ _NAMES = {
         OptionalGetElement Pad Reshape ReverseSequence Scatter ScatterElements ScatterND
         SequenceAt SequenceConstruct SequenceErase SequenceInsert Slice SpaceToDepth Split
         SplitToSequence Squeeze TensorScatter Tile Transpose Trilu Unsqueeze Where""",
-    Role.DECIDE: """ArgMax ArgMin DynamicQuantizeLinear Equal Greater GreaterOrEqual Hardmax Less
-        LessOrEqual Multinomial NonMaxSuppression NonZero QuantizeLinear TopK""",
+    # The gates of the recurrent ops clip a NaN to a number on the CPU, which hides it as well.
+    Role.DECIDE: """ArgMax ArgMin Binarizer DynamicQuantizeLinear DynamicQuantizeLSTM
+        DynamicQuantizeMatMul Equal Greater GreaterOrEqual GRU Hardmax Less LessOrEqual
+        LinearClassifier LSTM Multinomial NonMaxSuppression NonZero QuantizeLinear RNN SVMClassifier
+        TopK""",
     Role.CHECK: "IsInf IsNaN",
 }
 _ROLES = {name: role for role, names in _NAMES.items() for name in names.split()}
@@ -30,6 +33,9 @@ _RANDOM = frozenset(
 )
 _KNOWN_DOMAINS = ("ai.onnx", "com.microsoft")  # the ops of others come from the user's library
 LITERALS = ("Constant", "ConstantOfShape")
+REARRANGING = frozenset(  # their output has the elements of their first operand, each once
+    "DepthToSpace Flatten Identity Reshape SpaceToDepth Squeeze Transpose Unsqueeze".split()
+)
 
 
 def role_of(node: Node) -> Role:
@@ -42,6 +48,12 @@ def role_of(node: Node) -> Role:
     if node.op.startswith("Scatter") and node.attribute("reduction", b"none") != b"none":
         return Role.MIX
     return _ROLES.get(node.op, Role.MIX)
+
+
+def may_decide(node: Node) -> bool:
+    """Whether a NaN in an operand may spoil an output that looks healthy."""
+    gives_indices = node.op in ("MaxPool", "Unique") and any(node.outputs[1:])
+    return gives_indices or role_of(node) is Role.DECIDE
 
 
 def operands_read(node: Node) -> int:

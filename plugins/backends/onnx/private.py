@@ -8,6 +8,7 @@ import onnxruntime
 from onnxruntime.capi import onnxruntime_inference_collection
 
 Session = onnxruntime_inference_collection.Session  # the base class, which has the `run` methods
+Bound = tuple[dict[str, Any], dict[str, Any]]  # inputs and outputs, by name
 
 
 def source_of(session: Any) -> str | bytes | None:
@@ -18,6 +19,13 @@ def source_of(session: Any) -> str | bytes | None:
 def options_of(session: Any) -> Any:
     """The options as the program gave them, with its custom ops; None if it gave none."""
     return getattr(session, "_sess_options_initial", None)
+
+
+def bound_to(binding: Any) -> Bound:
+    """What an IOBinding remembers, with None for an address. Older releases remember nothing."""
+    arrays, values = binding._numpy_obj_references, getattr(binding, "_bound_inputs", {})
+    inputs = {name: arrays.get(name) if x is None else x for name, x in values.items()}
+    return inputs, dict.fromkeys(getattr(binding, "_bound_outputs", ()))
 
 
 def run_directly(session: Any, names: Sequence[str], feeds: Mapping[str, Any]) -> list[Any]:

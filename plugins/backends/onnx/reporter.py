@@ -65,7 +65,7 @@ class Reporter:
             if (array := datum.array()) is None:
                 record.kinds = kinds_within(datum.item)
             else:
-                record.kinds = run.store(record, array) if site.filed else kinds_in(array)
+                record.kinds = self._file(datum, array) if site.filed else kinds_in(array)
                 if keeper.on and site.role is not Role.VARIABLE:
                     keeper.hold(record, datum, array.nbytes, revive)
             kinds |= record.kinds
@@ -74,4 +74,12 @@ class Reporter:
             if literal and kinds & (NAN | INF):  # blame takes a number as written on purpose
                 operands = [number for kind, number in _NUMBERS.items() if kinds & kind]
             run.after(Op(site, operands, list(outputs.values()), route=route), stored=True)
+        return kinds
+
+    def _file(self, datum: Datum, array: Array) -> int:
+        if datum.summary and not self._run.settings.values:
+            datum.record.stats = datum.summary
+            return datum.summary.kinds
+        kinds = self._run.store(datum.record, array)
+        datum.summary = datum.record.stats
         return kinds

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import sys
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,15 +14,19 @@ from tensorstep.core.capture.record import Record
 from tensorstep.core.capture.run import Run
 from tensorstep.core.faults import explain
 from tensorstep.plugins.backends.onnx import op_types
+from tensorstep.plugins.backends.onnx.ahead import Ahead
 from tensorstep.plugins.backends.onnx.comparing import difference
-from tensorstep.plugins.backends.onnx.graphs import Graph, Model
-from tensorstep.plugins.backends.onnx.interpreter import Interpreter, NodeError, Scope
+from tensorstep.plugins.backends.onnx.decisions import Decisions
+from tensorstep.plugins.backends.onnx.graphs import Model
+from tensorstep.plugins.backends.onnx.interpreter import Interpreter, NodeError
 from tensorstep.plugins.backends.onnx.kernels import Kernels
 from tensorstep.plugins.backends.onnx.node_sites import NodeSites
 from tensorstep.plugins.backends.onnx.reporter import Reporter
-from tensorstep.plugins.backends.onnx.values import Datum, Edits, kinds_within
+from tensorstep.plugins.backends.onnx.values import Datum, Edits, Scope, arrays_in, kinds_within
 
 _LONGEST_CAUSE = 200
+_WORTH_A_THREAD = 1 << 18  # bytes of weights and inputs
+_PASSED_OVER = "healthy calls of an ONNX model after its first were not checked node by node"
 
 
 @dataclass
@@ -39,41 +44,75 @@ class Replay:
             run.tell("failed", self.failure.op, error)
         return error
 
+    def followed(self) -> Scope:
+        return {name: datum for name, datum in self.outputs.items() if _is_followed(datum)}
+
 
 class Watched:
     def __init__(self, run: Run, model: Model, options: Any) -> None:
         self.model = model
-        self.weights: dict[Graph, Scope] = {}
         self._run = run
         self._kernels = Kernels(model, options)
+        self._decisions = Decisions(model.graph, self._kernels)
         self._sites: dict[Hashable, NodeSites] = {}
+        graphs = list(model.graph.all_graphs())
+        self._weights = {g: {name: Datum(x) for name, x in g.weights.items()} for g in graphs}
         self._weight_edits = Edits()
+        self._weight_bytes = sum(array.nbytes for array in model.graph.weights.values())
+        self._makers = {
+            name: (node, slot)
+            for node in model.graph.nodes
+            for slot, name in enumerate(node.outputs)
+        }
         self._interpreter: Interpreter | None = None
         self._differing: set[str] = set()
-        nodes = (node for graph in model.graph.all_graphs() for node in graph.nodes)
-        self._is_random = any(map(op_types.is_random, nodes))
+        self._is_random = any(op_types.is_random(node) for g in graphs for node in g.nodes)
+        self._is_declared = False
+        self._was_healthy = False  # whether its latest replay gave outputs that nobody follows
 
     def live(self, record: Record) -> Datum | None:
         return self._interpreter.live(record) if self._interpreter else None
 
-    def replay(self, feeds: Scope, plain: Mapping[str, Datum] | None) -> Replay:
-        """Report a call whose plain run gave these outputs, or raised if there are none.
+    def variables(self) -> list[Datum]:
+        scopes = self._weights.values() if self._is_declared else ()
+        return [datum for scope in scopes for datum in scope.values()]
+
+    def begin(self, feeds: Scope) -> Ahead | None:
+        """Start on the nodes of a call that is sure to be replayed, if that is worth a thread."""
+        run, settings = self._run, self._run.settings
+        if not self._is_looked_at() or self._weight_edits.count or os.cpu_count() == 1:
+            return None
+        size = self._weight_bytes + sum(x.nbytes for d in feeds.values() for x in arrays_in(d.item))
+        if size < _WORTH_A_THREAD or any(watch.active and watch.steers for watch in run.watches):
+            return None
+        scope, room = self._weights[self.model.graph] | feeds, settings.memory_budget // 4
+        summarise = bool(run.recorder and not (settings.values or settings.watch))
+        return Ahead(self._kernels.leading, scope, room, summarise=summarise)
+
+    def review(self, feeds: Scope, plain: Scope | None, ahead: Ahead | None) -> Replay:
+        """As `replay`, but that the nodes of a healthy call are passed over if nobody looks."""
+        if plain is not None and self._may_pass_over(feeds, plain):
+            return self._pass_over(feeds, plain)
+        return self.replay(feeds, plain, ahead)
+
+    def replay(
+        self, feeds: Scope, plain: Scope | None, ahead: Ahead | None = None, *, fixed: bool = False
+    ) -> Replay:
+        """Report a call whose plain run gave these outputs; there are none if it raised.
 
         Unless it was edited, the outputs that come back are the plain ones, with their records.
+        A `fixed` call cannot be edited.
         """
-        run, graph, edits = self._run, self.model.graph, Edits()
+        run, graph, edits = self._run, self.model.graph, Edits(closed=fixed)
         sites, reporter, replay = self._sites_here(), Reporter(run, edits), Replay()
+        all_edits = [edits, self._weight_edits]
         self._interpreter = interpreter = Interpreter(
-            self._kernels, sites, reporter, self.weights, [edits, self._weight_edits]
+            self._kernels, sites, reporter, self._weights, all_edits, self._decisions, ahead
         )
         try:
-            self._declare_weights(sites)
-            for name, datum in feeds.items():
-                if run.window.values.on and isinstance(datum.item, np.ndarray):
-                    datum.item = datum.item.copy()  # the program may write into its own later
-                reporter.report(sites.of_input(graph, name), (), {0: datum})
+            self._enter(feeds, sites, reporter)
             replay.outputs = dict(zip(graph.outputs, interpreter.graph(graph, feeds), strict=True))
-            replay.edited = bool(interpreter.replacements)
+            replay.edited = bool(interpreter.replacements) and bool(graph.outputs)
         except NodeError as error:
             replay.failure, replay.edited = error, bool(interpreter.replacements)
             if plain is not None and not replay.edited:
@@ -82,13 +121,54 @@ class Watched:
             give_up(run, "some nodes of a model", fault)
         finally:
             edits.closed, self._interpreter = True, None
+        ours = replay.outputs
+        self._was_healthy = (
+            bool(ours) and not run.busy and not any(map(_is_followed, ours.values()))
+        )
         if plain is not None and not replay.edited:
-            ours, replay.outputs = replay.outputs, dict(plain)
+            replay.outputs = dict(plain)
             for name, truth in plain.items() if not run.busy else ():
                 replay.outputs[name] = self._reconciled(
                     name, truth, ours.get(name), feeds, reporter
                 )
         return replay
+
+    def _is_looked_at(self) -> bool:
+        """Whether someone wants to see healthy nodes too."""
+        run = self._run
+        return bool(run.recorder) or any(w.active and (w.looks or w.hold) for w in run.watches)
+
+    def _may_pass_over(self, feeds: Scope, plain: Scope) -> bool:
+        if not self._was_healthy or self._weight_edits.count or self._is_looked_at():
+            return False
+        if any(kinds_within(datum.item) for datum in (*feeds.values(), *plain.values())):
+            return False
+        return self._decisions.are_sound(self._weights[self.model.graph] | feeds, plain)
+
+    def _pass_over(self, feeds: Scope, plain: Scope) -> Replay:
+        """Record only the inputs, and the outputs as those of their nodes."""
+        sites, reporter = self._sites_here(), Reporter(self._run, Edits(closed=True))
+        self._run.gap(_PASSED_OVER)
+        self._enter(feeds, sites, reporter)
+        sites.count_unseen(self.model.graph)
+        for name in filter(self._makers.__contains__, plain):
+            node, slot = self._makers[name]
+            if not slot:
+                sites.of(node).executions[0] -= 1  # the run counts this one itself
+            reporter.report(sites.of(node), list(feeds.values()), {slot: plain[name]})
+        return Replay(plain)
+
+    def _enter(self, feeds: Scope, sites: NodeSites, reporter: Reporter) -> None:
+        if not self._is_declared:
+            lasting = Reporter(self._run, self._weight_edits)
+            for graph, scope in self._weights.items():
+                for name, datum in scope.items():
+                    lasting.report(sites.of_weight(graph, name), (), {0: datum})
+            self._is_declared = not self._run.busy
+        for name, datum in feeds.items():
+            if self._run.window.values.on and isinstance(datum.item, np.ndarray):
+                datum.item = datum.item.copy()  # the program may write into its own later
+            reporter.report(sites.of_input(self.model.graph, name), (), {0: datum})
 
     def _reconciled(
         self, name: str, plain: Datum, ours: Datum | None, feeds: Scope, reporter: Reporter
@@ -123,25 +203,16 @@ class Watched:
             record = source
         return True
 
-    def _declare_weights(self, sites: NodeSites) -> None:
-        if self.weights:
-            return
-        reporter = Reporter(self._run, self._weight_edits)
-        weights = {
-            graph: {name: Datum(array) for name, array in graph.weights.items()}
-            for graph in self.model.graph.all_graphs()
-        }
-        for graph, scope in weights.items():
-            for name, datum in scope.items():
-                reporter.report(sites.of_weight(graph, name), (), {0: datum})
-        self.weights.update(weights)
-
     def _sites_here(self) -> NodeSites:
         frame, sites = sys._getframe(), self._run.sites
         stack = sites.walk(frame, None)[0]
         if stack not in self._sites:
             self._sites[stack] = NodeSites(self._run, stack)
         return self._sites[stack]
+
+
+def _is_followed(datum: Datum) -> bool:
+    return hasattr(datum, "record") and datum.record.taint is not None
 
 
 def give_up(run: Run, what: str, error: Exception) -> None:

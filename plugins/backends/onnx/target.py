@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tensorstep.core.capture.run import Run
-from tensorstep.core.capture.watch import Watch, no_tensor
+from tensorstep.core.capture.watch import keeping_values
 from tensorstep.core.document import printable
 from tensorstep.core.errors import TensorstepError, describe
 from tensorstep.core.spans import stats_line
@@ -38,12 +38,13 @@ class Target:
         for name, each in expected.inputs.items():
             if each.kind.startswith("optional"):
                 self._feeds.setdefault(name, Datum(None, each.kind))
+        self._clash = expected.clash(arrays)
         self._are_random = bool(arrays) and not files
 
     def execute(self, run: Run) -> None:
         if not isinstance(tracer := run.tracers.get("onnx"), OnnxTracer):
             raise TensorstepError("the onnx backend is not attached")
-        run.add(Watch(no_tensor, hold=True, name="keeping values"))
+        run.add(keeping_values())
         if self._are_random:
             run.gap("the inputs were random")
         plain, error = None, None
@@ -52,6 +53,8 @@ class Target:
             plain = self._plain.outputs(feeds)
         except Exception as raised:
             error = raised
+            if self._clash:
+                run.gap(self._clash)
         del self._plain  # and its copy of the weights
         self._watched = tracer.watch(self._model, None)  # the tracer does not keep it alive
         replay = self._watched.replay(self._feeds, plain)

@@ -4,6 +4,7 @@ An *item* is what flows along an edge: an array, a list (a sequence), a dict (a 
 empty optional). Its *kind* is its type as onnxruntime spells it, such as `seq(tensor(float))`.
 """
 
+import ctypes
 import math
 import os
 from collections.abc import Sequence
@@ -90,6 +91,15 @@ def as_ort_value(item: Any) -> Any:
         return onnxruntime.OrtValue.ortvalue_from_numpy(np.asarray(item, order="C"))
     stored = library().numpy_helper.from_array(item)
     return private.value_from_bytes(stored.raw_data, item.shape, stored.data_type)
+
+
+def array_at(address: int, element: Any, shape: Sequence[int]) -> Array:
+    """A copy of the program's memory. `element` is a dtype, or ONNX's number for one."""
+    dtype = _dtype(element) if isinstance(element, int) else np.dtype(element)
+    if dtype.hasobject or dtype.name.startswith(_PACKED):
+        raise TensorstepError(f"{dtype.name} cannot be read from an address")
+    data = ctypes.string_at(address, math.prod(shape) * dtype.itemsize)
+    return np.frombuffer(data, dtype).reshape(shape)
 
 
 def stored_array(tensor: Any, folder: str) -> Array:

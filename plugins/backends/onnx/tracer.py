@@ -2,8 +2,9 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
 from threading import get_ident
 from typing import Any
@@ -17,15 +18,16 @@ from tensorstep.core.capture.record import Record, Value
 from tensorstep.core.capture.run import Clock, Run
 from tensorstep.core.capture.tracer import Tracer
 from tensorstep.core.model import Array
-from tensorstep.plugins.backends.onnx import private, tensors
+from tensorstep.plugins.backends.onnx import private
+from tensorstep.plugins.backends.onnx.bindings import Bindings
+from tensorstep.plugins.backends.onnx.calls import BoundCall, Call, CallWithValues
 from tensorstep.plugins.backends.onnx.diverting import divert
 from tensorstep.plugins.backends.onnx.expectations import Expectations
-from tensorstep.plugins.backends.onnx.graphs import Model, parse
+from tensorstep.plugins.backends.onnx.graphs import Model, parse, without_nodes
 from tensorstep.plugins.backends.onnx.own_sessions import OwnSession
 from tensorstep.plugins.backends.onnx.sessions import Replay, Watched, give_up
 from tensorstep.plugins.backends.onnx.values import Datum, arrays_in
 
-_UNSEEN = ("run_with_iobinding", "run_async", "run_with_ortvaluevector")
 _DATA_FOLDER = "session.model_external_initializers_file_folder_path"
 _ON_THE_CPU = {"CPUExecutionProvider", "AzureExecutionProvider"}
 
@@ -34,17 +36,26 @@ class OnnxTracer(Tracer):
     def __init__(self, run: Run) -> None:
         self._run = run
         self._sessions: WeakKeyDictionary[Any, Watched | None] = WeakKeyDictionary()
+        self._expected: WeakKeyDictionary[Any, Expectations] = WeakKeyDictionary()
         # Sessions of one model share its names, also where each is dropped before the next.
         self._models: WeakValueDictionary[Hashable, Watched] = WeakValueDictionary()
         self._names: dict[Hashable, set[str]] = {}
         self._left: deque[Datum] = deque(maxlen=16)  # followed outputs that the program has got
+        self._left_at = -1  # the run's count of records at the latest of them
         self._misfit: tuple[BaseException, str] | None = None
+        self._step: int | None = None  # of the latest call
         self._patches = ExitStack()
         self._patch(onnxruntime.InferenceSession, "__init__", self._create)
-        self._patch(private.Session, "run", self._call)
-        self._patch(private.Session, "run_with_ort_values", self._call)
-        for name in filter(vars(private.Session).__contains__, _UNSEEN):
-            self._patch(private.Session, name, self._call_unseen)
+        bindings = Bindings(self._patches)
+        handlers = {
+            "run": partial(self._call, Call),
+            "run_with_ort_values": partial(self._call, CallWithValues),
+            "run_with_iobinding": partial(self._call, partial(BoundCall, bindings)),
+            "run_async": self._call_async,
+            "run_with_ortvaluevector": self._call_unseen,
+        }
+        for name in filter(vars(private.Session).__contains__, handlers):
+            self._patch(private.Session, name, handlers[name])
 
     def detach(self) -> None:
         self._patches.close()
@@ -52,6 +63,11 @@ class OnnxTracer(Tracer):
     def crashed(self, error: BaseException) -> None:
         if self._misfit and self._misfit[0] is error:
             self._run.gap(self._misfit[1])
+
+    def value_of(self, candidate: object) -> Value | None:
+        """A followed output that the program is just getting. From there it is NumPy's."""
+        fresh = self._left if self._run.count == self._left_at else ()
+        return next((datum for datum in fresh if datum.item is candidate), None)
 
     def recognise(self, array: Array) -> Value | None:
         for datum in reversed(self._left):
@@ -61,8 +77,7 @@ class OnnxTracer(Tracer):
 
     def variables(self) -> Iterator[Value]:
         for watched in list(self._models.values()):
-            for scope in watched.weights.values():
-                yield from scope.values()
+            yield from watched.variables()
 
     def live(self, record: Record) -> Value | None:
         return next(filter(None, (w.live(record) for w in list(self._models.values()))), None)
@@ -91,57 +106,87 @@ class OnnxTracer(Tracer):
         self._run.gap(f"calls of onnxruntime's {original.__name__} were not seen")
         return original(session, *args, **kwargs)
 
-    def _call(self, original: Any, session: Any, /, *args: Any, **kwargs: Any) -> Any:
-        results, error = None, None
-        try:
-            results = original(session, *args, **kwargs)
-        except Exception as raised:
-            error = raised
-        try:
-            if watched := self._watched(session):
-                names, feeds = _arguments(*args, **kwargs)
-                wrap = original.__name__ == "run_with_ort_values"
-                results, error = self._replay(watched, session, names, feeds, results, error, wrap)
-        except Exception as fault:
-            if error is None:
+    def _call_async(self, original: Any, session: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """Its outputs go to another thread, so the nodes are checked first, and by themselves."""
+        if watched := self._begin_step(session):
+            self._run.gap("the outputs of run_async were not compared with those of the nodes")
+            try:
+                call = Call(session, *args, **kwargs)
+                if not self._misfit_of(watched, session, call):
+                    followed = watched.replay(call.feeds(), None, fixed=True).followed()
+                    self._let_out(followed[name] for name in call.names if name in followed)
+            except Exception as fault:
                 give_up(self._run, "a call of an ONNX model", fault)
+        return original(session, *args, **kwargs)
+
+    def _call(
+        self, way: Callable[..., Call], original: Any, session: Any, /, *args: Any, **kwargs: Any
+    ) -> Any:
+        if not (watched := self._begin_step(session)):
+            return original(session, *args, **kwargs)
+        results = error = fault = ahead = misfit = None
+        try:
+            call = way(session, *args, **kwargs)
+            misfit = self._misfit_of(watched, session, call)
+            feeds = call.feeds()
+            ahead = None if misfit else watched.begin(feeds)
+        except Exception as raised:
+            fault = raised
+        try:
+            try:
+                results = original(session, *args, **kwargs)
+            except Exception as raised:
+                error = raised
+            if error and misfit:
+                self._misfit = error, misfit
+            elif not fault:
+                replay = watched.review(feeds, None if error else call.outputs(results), ahead)
+                if error and (clash := self._expected[session].clash(call.given)):
+                    self._misfit = error, clash
+                if not (error := replay.error(self._run, error)):
+                    results = self._handed_over(call, replay, results)
+        except Exception as raised:
+            fault = raised
+        finally:
+            if ahead:
+                ahead.stop()
         if error:
             raise error
-        if not self._run.busy:
-            self._run.tick(Clock.MODEL_CALL)
+        if fault:
+            give_up(self._run, "a call of an ONNX model", fault)
         return results
 
-    def _replay(
-        self,
-        watched: Watched,
-        session: Any,
-        names: Sequence[str] | None,
-        given: Mapping[str, Any],
-        results: Any,
-        error: Exception | None,
-        wrap: bool,
-    ) -> tuple[Any, Exception | None]:
-        """What the program is to get: the plain run's results or error, unless the user edits."""
-        graph, run = watched.model.graph, self._run
-        kinds = {each.name: each.type for each in session.get_outputs()}
-        names = list(names or kinds)
-        if error and (misfit := Expectations(session, graph.inputs).misfit(given)):
-            self._misfit = error, misfit
-            return results, error
-        plain = None
-        if error is None:
-            pairs = zip(names, results, strict=True)
-            plain = {n: Datum(tensors.as_item(x, kinds[n]), kinds[n]) for n, x in pairs}
-        replay = watched.replay(_feeds(session, given), plain)
-        if error := replay.error(run, error):
-            return None, error
+    def _begin_step(self, session: Any) -> Watched | None:
+        """A step lasts until the next call, and so includes what is done with the outputs."""
+        run = self._run
+        if self._step == run.step:
+            run.tick(Clock.MODEL_CALL)
+        run.use_clock(Clock.MODEL_CALL)
+        self._step = run.step
+        return None if run.busy else self._watched(session)
+
+    def _misfit_of(self, watched: Watched, session: Any, call: Call) -> str | None:
+        if session not in self._expected:
+            self._expected[session] = Expectations(session, watched.model.graph.inputs)
+        return self._expected[session].misfit(call.given)
+
+    def _handed_over(self, call: Call, replay: Replay, results: Any) -> Any:
+        """What the program is to get: the plain run's results, unless the user has edited."""
         if replay.edited:
-            results = [_as_result(replay, name, wrap) for name in names]
-        for name, result in zip(names, results, strict=True) if not run.busy else ():
-            if (datum := replay.outputs[name]).record.taint is not None:
-                self._left.append(datum if wrap else datum.twin(result, datum.kind))
-                run.tell("escaped", datum)
-        return results, None
+            results = call.edited(results, [replay.outputs[name].item for name in call.names])
+        followed = replay.followed()
+        self._let_out(
+            call.as_held(results, position, followed[name])
+            for position, name in enumerate(call.names)
+            if name in followed
+        )
+        return results
+
+    def _let_out(self, followed: Iterable[Datum]) -> None:
+        for datum in followed if not self._run.busy else ():
+            self._left.append(datum)
+            self._left_at = self._run.count
+            self._run.tell("escaped", datum)
 
     def _watched(self, session: Any) -> Watched | None:
         if session not in self._sessions:
@@ -149,7 +194,11 @@ class OnnxTracer(Tracer):
             try:
                 self._sessions[session] = self._read(session)
             except Exception as error:
-                give_up(self._run, "a model", error)
+                give_up(self._run, "the nodes of a model", error)
+                with suppress(Exception):  # its inputs and outputs may still be seen
+                    inputs = (*session.get_inputs(), *session.get_overridable_initializers())
+                    proto = without_nodes([each.name for each in inputs])
+                    self._sessions[session] = Watched(self._run, Model(proto, "", "", set()), None)
         return self._sessions[session]
 
     def _read(self, session: Any) -> Watched:
@@ -173,25 +222,3 @@ class OnnxTracer(Tracer):
         model = Model(proto, folder, label or proto.graph.name or "model", taken := set(others))
         self._names[key] = taken - others
         return self.watch(model, options, key)
-
-
-def _arguments(
-    output_names: Any, input_feed: Any = None, run_options: Any = None, **named: Any
-) -> tuple[Any, Any]:
-    return output_names, named.get("input_dict_ort_values", input_feed)
-
-
-def _feeds(session: Any, given: Mapping[str, Any]) -> dict[str, Datum]:
-    inputs = list(session.get_inputs())  # an optional one may be left out
-    inputs += [each for each in session.get_overridable_initializers() if each.name in given]
-    return {x.name: Datum(tensors.as_item(given.get(x.name), x.type), x.type) for x in inputs}
-
-
-def _as_result(replay: Replay, name: str, wrap: bool) -> Any:
-    item = replay.outputs[name].item
-    if not isinstance(item, np.ndarray):
-        return item
-    if wrap:
-        return tensors.as_ort_value(item.copy())
-    as_bytes = tensors.is_foreign(item.dtype) and item.dtype.name.startswith("float8")
-    return item.copy().view(np.uint8) if as_bytes else item.copy()

@@ -12,7 +12,7 @@ import numpy as np
 from tensorstep.core.capture.record import Record, Value
 from tensorstep.core.dtypes import name_of
 from tensorstep.core.errors import TensorstepError
-from tensorstep.core.model import Array
+from tensorstep.core.model import Array, Stats
 from tensorstep.core.statistics import kinds_in
 from tensorstep.plugins.backends.onnx import tensors
 
@@ -31,7 +31,7 @@ class Datum(Value):
     Its elements are never written to, so items are shared freely.
     """
 
-    __slots__ = ("_feed", "edits", "item", "kind", "loops")
+    __slots__ = ("_feed", "edits", "item", "kind", "loops", "summary")
 
     edits: Edits
 
@@ -39,6 +39,7 @@ class Datum(Value):
         self.item = item
         self.kind = kind or tensors.kind_of(item.dtype)
         self.loops: tuple[int, ...] = ()
+        self.summary: Stats | None = None  # if it is known before it is reported, or after
         self._feed: Any = None
 
     @property
@@ -48,7 +49,7 @@ class Datum(Value):
     def twin(self, item: Any, kind: str) -> Datum:
         """The same tensor of the run, in another form."""
         twin = copy(self)
-        twin.item, twin.kind, twin._feed = item, kind, None
+        twin.item, twin.kind, twin.summary, twin._feed = item, kind, None, None
         return twin
 
     def feed(self) -> Any:
@@ -62,13 +63,16 @@ class Datum(Value):
     def replace(self, array: Array) -> None:
         if self.edits.closed:
             raise TensorstepError(f"{self.name} cannot be replaced: its model has finished")
-        self.item, self._feed = np.array(array, self.item.dtype), None
+        self.item, self.summary, self._feed = np.array(array, self.item.dtype), None, None
         self.edits.count += 1
 
     def form(self) -> tuple[str, tuple[int, ...], str]:
         if (array := self.array()) is None:
             return "variant", (), "cpu"
         return "string" if array.dtype.hasobject else name_of(array.dtype), array.shape, "cpu"
+
+
+Scope = dict[str, Datum]
 
 
 def revive(record: Record, datum: Datum) -> Datum:
