@@ -207,6 +207,8 @@ class Ops:
             if type(result) is float and _is_literal(kind, call, operands):
                 return result
             site = self._site(kind, _role(kind, call, operands), frame)
+        if not kind.numpy:  # another backend may have made these arrays, and be following them
+            operands = [*operands, *filter(None, map(self._run.value_of, made))]
         if kind.name == "astype" and made[0].dtype.kind in "iub":
             site = self._site(kind, Role.DECIDE, frame)
         moves = partial(route, call, operands) if kind.routable else None
