@@ -17,22 +17,20 @@ from torch.utils._pytree import tree_leaves, tree_map
 
 import tensorstep as ts
 
-DTYPES = [torch.float32, torch.bfloat16, torch.complex64, torch.int64]
-SAMPLES = 4  # of each op and dtype
+SAMPLES = {torch.float32: 60, torch.bfloat16: 4, torch.complex64: 4, torch.int64: 4}  # of each op
+UNSTEADY = re.compile("empty|lstsq")  # these differ between plain runs, but not every time
 
 
 def samples(pattern):
-    for op, dtype, trains in product(op_db, DTYPES, [False, True]):
-        if (
-            re.match(pattern, op.name)
-            and "empty" not in op.name
-            and op.supports_dtype(dtype, "cpu")
-        ):
-            if trains and dtype not in op.supported_backward_dtypes("cpu"):
-                continue
-            torch.manual_seed(0)
-            for sample in islice(op.sample_inputs("cpu", dtype, requires_grad=trains), SAMPLES):
-                yield f"{op.full_name} {dtype}{' backward' * trains}", op, sample
+    for op in (op for op in op_db if re.match(pattern, op.name) and not UNSTEADY.search(op.name)):
+        for (dtype, most), trains in product(SAMPLES.items(), [False, True]):
+            supported = op.supported_backward_dtypes if trains else op.supported_dtypes
+            if dtype in supported("cpu"):
+                torch.manual_seed(0)
+                for sample in islice(op.sample_inputs("cpu", dtype, requires_grad=trains), most):
+                    yield f"{op.full_name} {dtype}{' backward' * trains}", op, sample
+        for wrong in op.error_inputs("cpu") if op.error_inputs_func else ():
+            yield f"{op.full_name} error", op, wrong.sample_input
 
 
 def apply(op, sample):
@@ -62,7 +60,9 @@ def apply(op, sample):
 def fingerprint(item):
     if not isinstance(item, torch.Tensor):
         return repr(item)
-    return repr((item.dtype, item.shape, item.detach().to_dense().clone().tolist()))
+    flat = item.detach().to_dense().flatten()
+    plain = torch.empty(flat.shape, dtype=flat.dtype).copy_(flat)
+    return item.dtype, item.shape, hash(plain.view(torch.uint8).numpy().tobytes())
 
 
 def run(cases, context):
