@@ -42,6 +42,7 @@ from .plugins.stepper.breakpoints import Breakpoint as Breakpoint
 from .plugins.stepper.taps import Tap as Tap
 
 # What the built-ins use of the core, made from their code by docs/generate.py.
+from .core.capture.batches import statistics_of_rows as statistics_of_rows
 from .core.capture.interrupts import pausing_at_ctrl_c as pausing_at_ctrl_c
 from .core.capture.keeper import Keeper as Keeper
 from .core.capture.pausing import Exit as Exit
@@ -50,6 +51,7 @@ from .core.capture.program import Program as Program
 from .core.capture.record import LiveSite as LiveSite
 from .core.capture.record import Op as Op
 from .core.capture.record import Preserved as Preserved
+from .core.capture.record import Provenance as Provenance
 from .core.capture.record import Record as Record
 from .core.capture.record import Value as Value
 from .core.capture.record import strided_positions as strided_positions
@@ -154,17 +156,22 @@ from .core.progress import counting as counting
 from .core.project import is_harmless as is_harmless
 from .core.project import read_project as read_project
 from .core.project import read_size as read_size
+from .core.rank import RECEIVE as RECEIVE
+from .core.rank import Rank as Rank
+from .core.rank import SEND as SEND
 from .core.registry import Plugin as Plugin
 from .core.registry import Registry as Registry
 from .core.registry import notice as notice
 from .core.registry import temporary_plugins as temporary_plugins
 from .core.session import on_terminal as on_terminal
-from .core.slices import executions_named as executions_named
+from .core.slices import executions_and_slices as executions_and_slices
 from .core.slices import read_ranges as read_ranges
+from .core.slices import sliced as sliced
 from .core.slices import sliced_value as sliced_value
 from .core.slices import split_slices as split_slices
 from .core.source import Rewrite as Rewrite
 from .core.source import Sources as Sources
+from .core.source import is_frameworks as is_frameworks
 from .core.source import is_ours as is_ours
 from .core.source import parse_quietly as parse_quietly
 from .core.source import silenced_warnings as silenced_warnings
@@ -178,6 +185,7 @@ from .core.spans import tensor_span as tensor_span
 from .core.statistics import chunks_of as chunks_of
 from .core.statistics import elements_of as elements_of
 from .core.statistics import kinds_in as kinds_in
+from .core.statistics import pieces_of as pieces_of
 from .core.statistics import statistics as statistics
 from .core.statistics import widened as widened
 from .core.trace.columns import Columns as Columns
@@ -189,12 +197,17 @@ from .core.trace.graph import Node as Node
 from .core.trace.graph import Visit as Visit
 from .core.trace.graph import Way as Way
 from .core.trace.graph import node_named as node_named
+from .core.trace.graph import operands_in as operands_in
 from .core.trace.names import distinct as distinct
 from .core.trace.opening import open_trace as open_trace
+from .core.trace.pairing import Pairing as Pairing
+from .core.trace.pairing import shown_name as shown_name
+from .core.trace.pairing import split_side as split_side
 from .core.verdict import Birth as Birth
 from .core.verdict import Cause as Cause
 from .core.verdict import Failure as Failure
 from .core.verdict import Operand as Operand
+from .core.verdict import Sent as Sent
 from .core.verdict import Stop as Stop
 from .core.wording import counted as counted
 from .core.wording import format_figure as format_figure
