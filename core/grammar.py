@@ -111,7 +111,11 @@ class CommandParser(argparse.ArgumentParser):
             self.error(f"a command has at most {_MOST_WORDS:,} words")
         at = next((at for at, word in enumerate(words) if word.redirects), len(words))
         redirect = self._redirect(words[at:]) if words[at:] else None
-        return self.parse_args(self._joined(words[:at]) + expression), redirect
+        args = self.parse_args(self._joined(words[:at]) + expression)
+        for flag, action in self.options.items():  # argparse reads `-n=--` as a list of no values
+            if action.nargs is None and getattr(args, action.dest, None) == [] != action.default:
+                self.error(f"argument {flag}: expected one argument")
+        return args, redirect
 
     def _redirect(self, words: list[Word]) -> Redirect:
         if len(words) != 2 or words[1].redirects:

@@ -112,6 +112,11 @@ def _real_parts(chunk: Array) -> Array:
 
 def _summarise(chunk: Array) -> tuple[int, Stats]:
     """The number of finite elements in a chunk, and its statistics."""
+    if chunk.dtype.kind == "b":
+        true = int(np.count_nonzero(chunk))
+        share = true / chunk.size
+        figures = (float(share == 1), float(share > 0), share, math.sqrt(share * (1 - share)))
+        return chunk.size, Stats(0, 0, 0, chunk.size - true, *figures)
     if chunk.dtype.kind == "c":
         negative = (chunk.real == -np.inf) | (chunk.imag == -np.inf)
         size = np.minimum(np.abs(chunk.astype(np.complex128)), np.finfo(np.float64).max)
@@ -149,7 +154,8 @@ def _moments(chunk: Array, largest: float) -> tuple[float, float]:
     wide = np.divide(chunk, scale, dtype=np.float64)
     mean = float(wide.sum()) / wide.size
     wide -= mean
-    return mean * scale, math.sqrt(float(wide.dot(wide)) / wide.size) * scale
+    square = float(np.einsum("i,i->", wide, wide))  # BLAS would start threads, which then spin
+    return mean * scale, math.sqrt(square / wide.size) * scale
 
 
 def _merge(parts: list[tuple[int, Stats]]) -> Stats:

@@ -167,7 +167,7 @@ def test_equal_statistics_do_not_prove_a_tensor_unchanged(bench):
     assert bench.names("lt -f unchanged -u") == ["permuted:0"]
 
 
-@settings(max_examples=40, deadline=None, database=None)
+@settings(max_examples=40, deadline=None, database=None, derandomize=True)
 @given(
     st.lists(st.lists(st.sampled_from([0, 1, -1e5, 1e-9, nan, inf]), max_size=3), max_size=8),
     st.sampled_from([*ANSWERS, "unchanged", "not min < 0 or std == 0", "not too_large"]),

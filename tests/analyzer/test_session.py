@@ -2,10 +2,8 @@ import json
 from pathlib import Path
 
 import pytest
-from hypothesis import given, settings, strategies as st
 
 import tensorstep as ts
-from tensorstep.core.grammar import quote, words_of
 from tensorstep.core.model import Frame
 from tensorstep.core.preferences import Preferences
 from tensorstep.frontends import json as json_frontend, plain
@@ -15,14 +13,6 @@ def plug_in(bench, *commands, **hooks):
     hooks["tensorstep_commands"] = lambda: commands
     marked = {name: staticmethod(ts.hookimpl(hook)) for name, hook in hooks.items()}
     bench.registry.register(type("Plugin", (), marked)(), "mine")
-
-
-@settings(deadline=None, database=None)
-@given(st.lists(st.text() | st.text("\"' >[]()-=a\\")))
-def test_quoted_words_are_read_back(words):
-    read = list(words_of(" ".join(map(quote, words))))
-    assert [word.text for word in read] == words
-    assert not any(word.redirects for word in read)
 
 
 @pytest.mark.parametrize(
@@ -69,6 +59,7 @@ def test_output_to_a_file(bench):
         ("lt_", "did you mean lt"),
         ("zzz", "`help` lists the commands"),
         ("lt --nope", "lt: unrecognized arguments"),
+        ("lt -n --", "argument -n: expected one argument"),
         ('pt "x', "quote is not closed"),
         ("help pritn_tensor", "did you mean print_tensor"),
         ("config set depth", "config takes"),

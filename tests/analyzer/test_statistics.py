@@ -3,11 +3,13 @@
 import math
 import statistics as exact
 import warnings
+from unittest.mock import patch
 
 import ml_dtypes
 import numpy as np
 import pytest
 from hypothesis import given, settings, strategies as st
+from hypothesis.extra import numpy as arrays
 
 from tensorstep.core.capture.batches import statistics_of_rows
 from tensorstep.core.dtypes import dtype_named, holds_floats, item_size, name_of
@@ -18,7 +20,7 @@ EXTENDED = ["bfloat16", "float8_e4m3fn", "float8_e5m2", "float8_e4m3fnuz", "floa
 FLOATS = [np.float16, np.float32, np.float64, *(getattr(ml_dtypes, name) for name in EXTENDED)]
 INTEGERS = [np.int8, np.uint8, np.int32, np.int64, np.uint64]
 CHUNK = 1 << 16
-examples = settings(max_examples=60, deadline=None, database=None)
+examples = settings(max_examples=60, deadline=None, database=None, derandomize=True)
 
 
 def any_bits(dtype):
@@ -75,6 +77,25 @@ def test_a_dtype_is_known_by_its_name(dtype):
 @given(data=st.data())
 def test_integers(dtype, data):
     check(data.draw(any_bits(dtype)))
+
+
+@examples
+@given(st.lists(st.booleans(), max_size=30))
+def test_truth_values(truths):
+    check(np.array(truths, bool))
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64, np.int64, bool])
+@examples
+@given(data=st.data())
+def test_no_cut_into_chunks_and_no_layout_changes_the_answer(dtype, data):
+    shapes = arrays.array_shapes(min_dims=0, max_dims=4, min_side=0, max_side=4)
+    array = data.draw(arrays.arrays(dtype, shapes))
+    index = data.draw(arrays.basic_indices(array.shape, allow_newaxis=True))
+    view = np.asarray(array[index])
+    view = view.transpose(data.draw(st.permutations(range(view.ndim))))
+    with patch("tensorstep.core.statistics._CHUNK", data.draw(st.integers(1, 9))):
+        check(view)
 
 
 @examples

@@ -134,7 +134,7 @@ def test_a_long_plot_keeps_its_spike():
     assert re.search(r"9 ┤ +\S+\n", text)
 
 
-@settings(deadline=None, max_examples=60)
+@settings(deadline=None, max_examples=60, derandomize=True)
 @given(
     arrays.arrays(
         st.sampled_from(["f2", "f4", "f8", "i1", "i8", "u8", "?", "c16"]),

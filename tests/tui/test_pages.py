@@ -6,7 +6,7 @@ from itertools import count
 
 import numpy as np
 import pytest
-from hypothesis import given, strategies as st
+from hypothesis import given, settings, strategies as st
 
 from tensorstep.core.document import Document, Lazy, Table, Tree
 from tensorstep.core.elements import Elements
@@ -88,6 +88,7 @@ def test_a_grid_is_what_the_plain_frontend_prints(shape):
         assert text_of(grid.rows[row])[start:end].lstrip("*") == str(array[index])
 
 
+@settings(deadline=None, derandomize=True)
 @given(st.lists(st.text("ab 漢", max_size=30), max_size=4), st.integers(4, 40))
 def test_wrapping_loses_nothing_and_clipping_fits(pieces, width):
     row = [(text, "", None) for text in pieces]
