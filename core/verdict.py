@@ -7,6 +7,7 @@ from typing import Any
 from tensorstep.core.document import Document
 from tensorstep.core.extensions import Result, View
 from tensorstep.core.model import Frame, Phase, Tensor
+from tensorstep.core.source import library_frame
 
 
 class Harm(StrEnum):
@@ -24,6 +25,7 @@ class Cause(StrEnum):
     UNINITIALISED = "uninitialised"
     DATA = "data"  # it entered the program that way
     LITERAL = "literal"  # the program wrote it on purpose
+    RECEIVED = "received"  # from another rank, where it was born
     INJECTED = "injected"  # by the debugger's user, or a tap
     CONVERTED = "converted"  # a deliberate Inf turned into NaN
     PULLED = "pulled"  # a value that the forward pass masked got into a clean gradient
@@ -42,14 +44,14 @@ class Place:
     step: int
     execution: int
     rank: int = 0
-    library: Frame | None = None  # the innermost frame of all, where that is not the user's
+    library: Frame | None = None  # the innermost frame of a library beneath the user's
     iterations: tuple[int, ...] = ()  # of the compiled loops around it, from the outermost
 
     @classmethod
     def of(cls, tensor: Tensor, rank: int = 0) -> "Place":
         site, frame = tensor.site, tensor.site.frame
         file, line = (frame.file, frame.line) if frame else (None, None)
-        library = site.stack[-1] if site.stack and not site.stack[-1].user else None
+        library = library_frame(site.stack)
         when = (site.phase, tensor.step, tensor.execution, rank)
         return cls(tensor.name, site.op, site.scope, file, line, *when, library, tensor.iterations)
 
@@ -104,6 +106,15 @@ class Verdict:
 
 
 @dataclass(frozen=True)
+class Sent:
+    """A non-finite value that a rank handed to others. `story` tells how it came to be."""
+
+    place: Place
+    story: Verdict
+    meant: bool = False  # it is a mask, or a gap in the data
+
+
+@dataclass(frozen=True)
 class Failure:
     """An op that raised the exception which ended the program."""
 
@@ -124,6 +135,7 @@ class Outcome(Result):
     match: Place | None = None  # the first tensor that passed a filter which stops the run
     absorbed: list[Birth] = field(default_factory=list)  # the first birth of each harmless site
     gaps: list[str] = field(default_factory=list)  # what was not seen, or ran differently
+    sent: list[Sent] = field(default_factory=list)
 
     def document(self, view: View) -> Document:
         """The closing line where no plugin has judged the run."""

@@ -115,7 +115,8 @@ class Ledger:
 
     def tell(self, event: str, *arguments: object, **keywords: object) -> None:
         """Call this method of every Listener."""
-        self.settle()
+        if event != "model_called":  # which needs no checks, and would stall a device
+            self.settle()
         self._delivery.tell(event, *arguments, **keywords)
 
     def use_clock(self, clock: Clock) -> None:

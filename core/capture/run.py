@@ -182,9 +182,10 @@ class Run(Ledger):
 
     def value_of(self, candidate: object) -> Value | None:
         """The value, if this is a tensor of any backend."""
-        self.settle()
         values = (tracer.value_of(candidate) for tracer in self.tracers.values())
-        return next((value for value in values if value is not None), None)
+        if (value := next((value for value in values if value is not None), None)) is not None:
+            self.settle()
+        return value
 
     def other_thread_ran(self) -> None:
         """A backend has noticed ops on a thread that is not watched."""

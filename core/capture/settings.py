@@ -15,6 +15,7 @@ from tensorstep.core.project import read_harmless, read_project
 
 if TYPE_CHECKING:
     from tensorstep.core.document import Document
+    from tensorstep.core.rank import Rank
     from tensorstep.core.session import Session
 
 GIB = 1 << 30
@@ -24,6 +25,7 @@ GIB = 1 << 30
 class Settings:
     program: str = ""
     launched: bool = False  # the program starts after the run, so none of its code is loaded yet
+    rank: Rank | None = None  # where the process is one of a distributed job
     output: Path | None = None
     force: bool = False
     values: bool = False

@@ -20,12 +20,13 @@ from tensorstep.core.capture.tracer import Tracer, patch
 from tensorstep.core.errors import describe
 from tensorstep.core.model import Phase
 from tensorstep.plugins.backends.torch import private
+from tensorstep.plugins.backends.torch.graphs import stand_aside_for_graphs
 from tensorstep.plugins.backends.torch.models import Models
 from tensorstep.plugins.backends.torch.ops import Ops
 from tensorstep.plugins.backends.torch.places import Places
+from tensorstep.plugins.backends.torch.probes import read_probes
 from tensorstep.plugins.backends.torch.records import Records
 from tensorstep.plugins.backends.torch.updates import Updates
-from tensorstep.plugins.backends.torch.values import read_probes
 
 # Keras imports PyTorch long before its own optimizers.
 _KERAS_SCALING = "keras.src.optimizers.loss_scale_optimizer"
@@ -47,6 +48,7 @@ class TorchTracer(Tracer):
             patch(self._undo, *private.BACKWARD_ENTRY, self._backward)
             patch(self._undo, *private.TRACE_CHECK, self._unwatched)
             patch(self._undo, torch.amp.GradScaler, "step", self._scaler_step)
+            stand_aside_for_graphs(undo, run)
             undo.callback(register_optimizer_step_pre_hook(self._before_step).remove)
             undo.callback(register_optimizer_step_post_hook(self._after_step).remove)
             undo.callback(self._mode.suspend)
@@ -103,7 +105,7 @@ class TorchTracer(Tracer):
             patch(self._undo, sys.modules[_KERAS_SCALING].LossScaleOptimizer, "apply", applying)
 
     def _watching(self) -> bool:
-        if threading.get_ident() != self._run.thread:
+        if threading.get_ident() != self._run.thread and not self._places.on_autograd_thread():
             self._run.other_thread_ran()
             return False
         return not self._run.busy

@@ -58,8 +58,7 @@ class Updates:
         run.use_clock(Clock.OPTIMIZER)
         closure = kwargs.get("closure", args[1] if len(args) > 1 else None)
         parameters = _updated_by(optimizer)
-        stock = type(optimizer).__module__.startswith("torch.optim.")
-        if stock and not closure and not _overflowed(optimizer):  # others may yet skip the update
+        if not closure and is_bound_to_update(optimizer):
             run.tell("updating", self._gradients(parameters))
         context = places.inner(frame, "", Phase.OPTIMIZER)
         traced = run.traces_optimizer((id(optimizer), context)) or self._is_users(optimizer)
@@ -82,8 +81,8 @@ class Updates:
         if not callable(closure):
             return None
         if len(args) > 1:
-            return (args[0], self._watched(closure, step), *args[2:]), kwargs
-        return args, kwargs | {"closure": self._watched(closure, step)}
+            return (args[0], self._watched(closure, optimizer, step), *args[2:]), kwargs
+        return args, kwargs | {"closure": self._watched(closure, optimizer, step)}
 
     def after(self, optimizer: Optimizer, frame: FrameType) -> None:
         step = self._step
@@ -158,11 +157,16 @@ class Updates:
         if Run.current is self._run:
             self._mode.resume()
 
-    def _watched(self, closure: Callable[[], Any], step: _Step) -> Callable[[], Any]:
+    def _watched(
+        self, closure: Callable[[], Any], optimizer: Optimizer, step: _Step
+    ) -> Callable[[], Any]:
         def watched() -> Any:
             self._leave(step)
             try:
-                return closure()
+                loss = closure()
+                if is_bound_to_update(optimizer):
+                    self._run.tell("updating", self._gradients(_updated_by(optimizer)))
+                return loss
             finally:
                 self._enter(step)
 
@@ -209,6 +213,12 @@ class Updates:
 
     def _gradients(self, parameters: list[Tensor]) -> list[Record]:
         return [record for p in parameters if (record := self._records.record_of(p.grad))]
+
+
+def is_bound_to_update(optimizer: Optimizer) -> bool:
+    """Whether it applies the gradients as they are. Others may yet skip, or search a line."""
+    stock = type(optimizer).__module__.startswith("torch.optim.")
+    return stock and not isinstance(optimizer, torch.optim.LBFGS) and not _overflowed(optimizer)
 
 
 def _updated_by(optimizer: Optimizer) -> list[Tensor]:
