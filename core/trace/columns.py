@@ -58,11 +58,17 @@ OPTIONAL_COLUMNS: dict[str, tuple[str, Any]] = {
 
 
 class Columns(dict[str, Array]):
-    """Columns by name. Each is loaded on first use; one that `load` lacks is all unknown."""
+    """Columns by name. Each is loaded on first use; one that `load` lacks is all unknown.
 
-    def __init__(self, count: int, load: Callable[[str], Any]) -> None:
+    `fetch(name, row)` gives one item, where that is possible without loading its column.
+    """
+
+    def __init__(
+        self, count: int, load: Callable[[str], Any], fetch: Callable[[str, int], Any] | None = None
+    ) -> None:
         self.count = count
         self._load = load
+        self._fetch = fetch
 
     def __missing__(self, name: str) -> Array:
         dtype, default = COLUMNS.get(name) or OPTIONAL_COLUMNS[name]
@@ -81,9 +87,15 @@ class Columns(dict[str, Array]):
     def of(cls, count: int, columns: Mapping[str, Any]) -> "Columns":
         return cls(count, columns.get)
 
+    def at(self, name: str, row: int) -> Any:
+        """One row's item, as a Python number."""
+        if name in self or self._fetch is None or name == "step":  # a file revises its steps
+            return self[name][row].item()
+        return self._fetch(name, row) if name in COLUMNS else OPTIONAL_COLUMNS[name][1]
+
     def stats_at(self, row: int) -> Stats:
-        counts = [self[name][row].item() for name in Stats._fields[:4]]
-        figures = [self[name][row].item() for name in Stats._fields[4:]]
+        counts = [self.at(name, row) for name in Stats._fields[:4]]
+        figures = [self.at(name, row) for name in Stats._fields[4:]]
         return Stats(
             *(None if n < 0 else n for n in counts), *(x if x == x else None for x in figures)
         )

@@ -29,6 +29,7 @@ from tensorstep.core.trace.trace import Trace
 from tensorstep.core.verdict import Outcome
 
 _HELD_BLOCKS = 16  # that stay in memory while a value is verified
+_HELD_BYTES = 1 << 26  # that stay in memory while the entries are read
 
 
 def read_tstep(path: Path) -> Trace | None:
@@ -60,10 +61,12 @@ class _TraceFile:
         self._sites: list[Site] = []
         self._forms: list[Form] = []
         self._chunks: list[trace_pb2.Chunk] = []
+        self._chunk_starts = [0]  # rows
+        self._pieces: dict[str, tuple[int, Array]] = {}  # of each column, the chunk read last
         self._blobs: list[tuple[int, trace_pb2.Blob]] = []  # with their offsets in the file
         self._blob_starts = [0]  # positions in the stream of values
         self._verified: set[int] = set()
-        self._columns = Columns(0, self._column)
+        self._columns = Columns(0, self._column, self._item)
         self.trace = Trace(self._sites, self._forms, self._columns, self._read)
         outcome, finished = None, False
         for entry in self._entries():
@@ -88,6 +91,8 @@ class _TraceFile:
                     return
                 self._blobs.append((offset, entry.blob))
                 self._blob_starts.append(self._blob_starts[-1] + entry.blob.size)
+            if end // _HELD_BYTES > self._end // _HELD_BYTES:
+                release(data)  # the parsed entries are copies
             self._end = end
             yield entry
 
@@ -96,6 +101,7 @@ class _TraceFile:
             match field.name:
                 case "chunk":
                     self._chunks.append(content)
+                    self._chunk_starts.append(self._chunk_starts[-1] + content.count)
                 case "frames":
                     self._frames += (Frame(f.file, f.line, f.function, f.user) for f in content)
                 case "sites":
@@ -154,13 +160,22 @@ class _TraceFile:
             column[: self._chunks[-1].first_step_row] = 0
         return column
 
+    def _item(self, name: str, row: int) -> Any:
+        number = bisect_right(self._chunk_starts, row) - 1
+        if name not in self._pieces or self._pieces[name][0] != number:
+            chunk, dtype = self._chunks[number], np.dtype(COLUMNS[name][0])
+            if len(packed := getattr(chunk, name)) != chunk.count * dtype.itemsize:
+                raise TensorstepError(f"{self._path} is not a valid trace: bad column {name}")
+            self._pieces[name] = number, np.frombuffer(packed, dtype)
+        return self._pieces[name][1][row - self._chunk_starts[number]].item()
+
     def _read(self, row: int, index: Any) -> Array:
         form = self._forms[self._columns["form"][row]]
         dtype, shape = dtype_named(form.dtype), form.shape or ()
         size = math.prod(shape) * dtype.itemsize
         if not size:
             return np.asarray(np.empty(shape, dtype)[index])
-        position = int(self._columns["value"][row])
+        position = self._columns.at("value", row)
         number = bisect_right(self._blob_starts, position) - 1
         if number >= len(self._blobs) or position + size > self._blob_starts[number + 1]:
             raise TensorstepError(f"{self._path} is not a valid trace: a value lies outside it")
