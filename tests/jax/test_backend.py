@@ -11,7 +11,7 @@ from jax import lax
 from jax.experimental import io_callback
 
 import tensorstep as ts
-from tensorstep.plugins.backends.jax import copies
+from tensorstep.plugins.backends.jax import copies, exposure
 
 X = np.linspace(0.5, 2.0, 6, dtype=np.float32)
 
@@ -43,8 +43,10 @@ def test_a_verdict_names_the_primitive_the_iteration_and_the_branch(tmp_path):
 
 
 def test_a_healthy_call_is_never_replayed_and_a_mask_only_once(monkeypatch):
-    replays, all_values = [], copies.all_values
-    monkeypatch.setattr(copies, "all_values", lambda *a: replays.append(a) or all_values(*a))
+    replays, all_values = [], exposure.all_values
+    monkeypatch.setattr(
+        exposure, "all_values", lambda *a, **k: replays.append(a) or all_values(*a, **k)
+    )
     attend = jax.jit(lambda x, mask: jax.nn.softmax(x + mask))
     x, mask = jnp.asarray(X), jnp.where(X > 1, 0.0, -jnp.inf)
     with ts.watch():
@@ -170,7 +172,7 @@ def test_an_unsupported_release_gets_one_line(tmp_path, monkeypatch):
 
 
 def test_a_fault_in_a_replay_does_not_end_the_program(tmp_path, monkeypatch):
-    monkeypatch.setattr(copies, "all_values", lambda *arguments: 1 / 0)
+    monkeypatch.setattr(exposure, "all_values", lambda *a, **k: 1 / 0)
     results = []
     [gap] = gaps_of(lambda: results.append(recur(X)), tmp_path)
     assert "could not be replayed (ZeroDivisionError" in gap
@@ -243,3 +245,20 @@ def test_training_that_skips_every_update_has_stalled():
 
     verdict = verdict_of(program)
     assert "stalled" in verdict.headline and verdict.culprit.op == "norm_backward.div"
+
+
+@pytest.mark.parametrize("birth", [300, 30_000, 49_999])
+def test_a_long_while_loop_is_passed_over_up_to_its_birth(monkeypatch, birth):
+    calls, results_of = [], copies.results_of
+    monkeypatch.setattr(copies, "results_of", lambda *a: calls.append(a) or results_of(*a))
+
+    def advance(state):
+        count, total = state
+        return count + 1, total + jnp.sqrt(birth - 0.5 - count)
+
+    def program():
+        print(lax.while_loop(lambda state: state[0] < 50_000, advance, (0, 0.0))[1])
+
+    culprit = verdict_of(program).culprit
+    assert (culprit.op, culprit.iterations, culprit.execution) == ("sqrt", (birth,), birth)
+    assert len(calls) < 2_000

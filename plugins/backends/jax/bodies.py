@@ -38,6 +38,11 @@ class Node:
     is_derivative: bool = False  # JAX computes parts of derivatives during the forward pass
     site: LiveSite = field(init=False)
 
+    @property
+    def key(self) -> int:
+        """A number of its own, which is no register."""
+        return ~self.outputs[0]
+
     @cached_property
     def silent(self) -> Any:
         return self.eqn and private.silenced(self.eqn)
@@ -83,6 +88,15 @@ class Body:
         results = set(self.results)
         slots = ((node, *pair) for node in self.nodes for pair in enumerate(node.outputs))
         return {register: (node, slot) for node, slot, register in slots if register in results}
+
+    @cached_property
+    def last_reads(self) -> dict[Node, list[int]]:
+        """The registers that are no longer needed after each node."""
+        readers = {register: node for node in self.nodes for register in node.inputs}
+        reads: dict[Node, list[int]] = {node: [] for node in self.nodes}
+        for register in readers.keys() - set(self.results):
+            reads[readers[register]].append(register)
+        return reads
 
     @cached_property
     def executions(self) -> list[tuple[Node, int]]:

@@ -1,7 +1,7 @@
 """Calls of compiled code: as the program made them, with a closer look only where one is needed."""
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,8 +12,9 @@ from tensorstep.core.capture.record import Value
 from tensorstep.core.faults import explain
 from tensorstep.core.model import Role
 from tensorstep.core.statistics import statistics
-from tensorstep.plugins.backends.jax import copies
+from tensorstep.plugins.backends.jax import copies, exposure
 from tensorstep.plugins.backends.jax.bodies import Body
+from tensorstep.plugins.backends.jax.exposure import Known
 from tensorstep.plugins.backends.jax.interpreter import Interpreter
 from tensorstep.plugins.backends.jax.places import Places
 from tensorstep.plugins.backends.jax.reporter import Entry, Reporter, is_followed, tensor_of
@@ -54,6 +55,7 @@ class Calls:
         self._run = reporter.run
         self._reporter = reporter
         self._training = training
+        self._buffers = exposure.Buffers(reporter.run.settings.memory_budget)
 
     def must_run_op_by_op(self, body: Body) -> bool:
         """Whether someone may stop at one of its ops, or a replay would repeat an effect."""
@@ -140,10 +142,12 @@ class Calls:
 
     def _is_looked_at(self, body: Body) -> bool:
         """Whether someone wants to see healthy ops too."""
-        run = self._run
-        if not run.recorder and not any(watch.looks or watch.hold for watch in run.watches):
+        if not self._run.recorder and not self._is_watched():
             return False
         return any(node.site.after for node in body.all_nodes)
+
+    def _is_watched(self) -> bool:
+        return any(watch.looks or watch.hold for watch in self._run.watches)
 
     def _followed_constants(self, body: Body) -> list[Entry]:
         if (found := body.memo.get("followed")) is None:
@@ -151,16 +155,12 @@ class Calls:
             found = body.memo["followed"] = list(filter(is_followed, constants))
         return found
 
-    def _replay(self, body: Body, entries: Sequence[Entry], real: copies.Known) -> list[Entry]:
+    def _replay(self, body: Body, entries: Sequence[Entry], real: Known) -> list[Entry]:
         """What really happened has the last word: a copy may be compiled otherwise."""
-        known: copies.Known = {}
-        is_known = all(x in real for node in body.nodes for x in node.outputs)
-        is_mapped = any(node.name == "shard_map" for node in body.nodes)
-        fits = copies.size_of_values(body) <= self._run.settings.memory_budget
-        if is_mapped or (fits and not is_known):
-            known = copies.all_values(body, list(map(tensor_of, entries)))
-        is_single = len(body.all_nodes) == 1 and is_known  # so its output can still be replaced
-        with nullcontext() if is_single else self._in_the_past():
+        with ExitStack() as during:
+            known = self._inner_values(body, list(map(tensor_of, entries)), real, during)
+            if known or len(body.all_nodes) > 1 or not real:  # or its output can still be replaced
+                during.enter_context(self._in_the_past())
             results = self.interpreter.run(body, entries, known | real)
         for number, register in enumerate(body.results):
             if register in real:
@@ -169,6 +169,25 @@ class Calls:
                 if value.kinds and register in known and not kinds_of(known[register]):
                     self._differed(value.site.name)
         return results
+
+    def _inner_values(
+        self, body: Body, tensors: Sequence[Any], real: Known, during: ExitStack
+    ) -> Known:
+        """All that fit the memory budget. The interpreter computes the others one by one."""
+        run, budget = self._run, self._run.settings.memory_budget
+        names = {node.name for node in body.nodes}
+        is_mapped = "shard_map" in names
+        stacked = is_mapped or ("scan" in names and self._is_looked_at(body))
+        stacked = stacked and exposure.size_of_values(body, stacked=True) <= budget
+        if not is_mapped and not stacked:
+            is_known = all(x in real for node in body.nodes for x in node.outputs)
+            if is_known or exposure.size_of_values(body, stacked=False) > budget:
+                return {}
+        # Where it is replayed call after call, and none of its values outlasts the replay.
+        is_outermost = self._reporter.kind is JaxValue and not self._reporter.iterations
+        if run.recorder and is_outermost and exposure.has_one_cpu() and not self._is_watched():
+            return during.enter_context(self._buffers.all_values(body, tensors, stacked=stacked))
+        return exposure.on_host(exposure.all_values(body, tensors, stacked=stacked))
 
     def _differed(self, name: str) -> None:
         self._run.gap(f"a replay did not agree with the compiled run at {name}, or before it")

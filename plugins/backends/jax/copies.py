@@ -1,19 +1,15 @@
 """Compiled copies of a body. They print nothing, and no result of the program comes from them."""
 
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.sharding import PartitionSpec
 
 from tensorstep.core.model import Role
 from tensorstep.plugins.backends.jax import primitives, private
 from tensorstep.plugins.backends.jax.bodies import Body, Node
-
-Known = dict[Any, Any]  # by register; and by node, what is known inside a shard_map
 
 
 def results_of(body: Body, tensors: Sequence[Any]) -> Sequence[Any]:
@@ -21,19 +17,7 @@ def results_of(body: Body, tensors: Sequence[Any]) -> Sequence[Any]:
         registers = _evaluate(body, arguments)
         return [registers[register] for register in body.results]
 
-    return _compiled(body, results)(*tensors)  # type: ignore[no-any-return]
-
-
-def all_values(body: Body, tensors: Sequence[Any]) -> Known:
-    """The output of every op. Inside a shard_map, with a first axis for the devices."""
-
-    def values(*arguments: Any) -> Any:
-        registers = _evaluate(body, arguments)
-        inside = [_on_each_device(node, registers) for node in _mapped(body)]
-        return _outputs(body, registers), inside
-
-    outputs, inside = _compiled(body, values)(*tensors)
-    return outputs | dict(zip(_mapped(body), inside, strict=True))  # type: ignore[no-any-return]
+    return compiled(body, results)(*tensors)  # type: ignore[no-any-return]
 
 
 def state_after(
@@ -43,27 +27,57 @@ def state_after(
 
     def leap(fixed: Any, state: Any, sequences: Any, numbers: Any) -> Any:
         def iterate(carry: Any, pieces: Any) -> tuple[Any, Any]:
-            results, found = _probed(body, [*fixed, *carry, *pieces[0]])
-            floats = [x for x in (*carry, *pieces[0], *results) if _is_inexact(x)]
-            tests = (jnp.isnan, jnp.isinf)
-            return results[: len(carry)], [found, *(t(x).sum() for x in floats for t in tests)]
+            results, signs = _with_signs(body, fixed, [*carry, *pieces[0]])
+            return results[: len(carry)], signs
 
         state, signs = jax.lax.scan(iterate, state, (sequences, numbers))
-        return state, jnp.array([(sign == sign[0]).all() for sign in signs]).all()
+        return state, (signs == signs[0]).all()
 
-    state, is_steady = _compiled(body, leap)(fixed, list(state), sequences, np.arange(length))
+    state, is_steady = compiled(body, leap)(fixed, list(state), sequences, np.arange(length))
     return state if is_steady else None
+
+
+def state_while_steady(
+    node: Node, fixed: Sequence[Sequence[Any]], state: Sequence[Any]
+) -> tuple[Sequence[Any], int]:
+    """Run a while loop as long as its iterations have the non-finite values of the first.
+
+    It gives the state that the last of them began with, and how many came before that one.
+    """
+    condition, body = node.bodies
+
+    def steady(fixed: Any, state: Any) -> Any:
+        def iterate(state: Any) -> tuple[Any, Any, Any]:
+            results, signs = _with_signs(body, fixed[1], state)
+            [going], decided = _probed(condition, [*fixed[0], *results])
+            return results, jnp.all(going), jnp.append(signs, decided)
+
+        def advance(carry: Any) -> Any:
+            earlier, state, count, _ = carry
+            results, going, signs = iterate(state)
+            is_alike = (signs == first).all()
+            last = jax.lax.cond(is_alike, lambda: state, lambda: earlier)
+            return last, results, count + is_alike, is_alike & going
+
+        results, going, first = iterate(state)
+        start = state, results, np.int32(0), going
+        state, _, count, _ = jax.lax.while_loop(lambda carry: carry[3], advance, start)
+        return state, count
+
+    state, count = compiled(body, steady, node.eqn.params["cond_jaxpr"])(fixed, list(state))
+    return state, int(count)
+
+
+def _with_signs(body: Body, fixed: Sequence[Any], varying: Sequence[Any]) -> tuple[list[Any], Any]:
+    """Its results, and counts of the non-finite values that go in and come out."""
+    results, found = _probed(body, [*fixed, *varying])
+    floats = [x for x in (*varying, *results) if _is_inexact(x)]
+    counts = [test(x).sum() for x in floats for test in (jnp.isnan, jnp.isinf)]
+    return results, jnp.array([found, *counts], np.int32)
 
 
 def _is_inexact(tensor: Any) -> bool:
     return bool(jnp.issubdtype(jax.typeof(tensor).dtype, jnp.inexact))
-
-
-def size_of_values(body: Body) -> int:
-    if size_of_values not in body.memo:
-        avals = [aval for aval in body.avals if isinstance(aval, private.ShapedArray)]
-        body.memo[size_of_values] = sum(math.prod(x.shape) * x.dtype.itemsize for x in avals)
-    return body.memo[size_of_values]  # type: ignore[no-any-return]
 
 
 def decided_by_nan(body: Body, tensors: Sequence[Any]) -> bool:
@@ -72,7 +86,7 @@ def decided_by_nan(body: Body, tensors: Sequence[Any]) -> bool:
     def probe(*arguments: Any) -> Any:
         return _probed(body, arguments)[1]
 
-    return _hides(body) and bool(_compiled(body, probe)(*tensors))
+    return _hides(body) and bool(compiled(body, probe)(*tensors))
 
 
 def hides_in_branches(body: Body) -> bool:
@@ -81,10 +95,10 @@ def hides_in_branches(body: Body) -> bool:
     return any(_hides(inner) for node in nodes for inner in node.bodies[node.name == "while" :])
 
 
-def _compiled(body: Body, function: Callable[..., Any]) -> Any:
-    if (compiled := body.copies.get(function.__name__)) is None:
-        compiled = body.copies[function.__name__] = jax.jit(function)
-    return compiled
+def compiled(body: Body, function: Callable[..., Any], *variant: Hashable, **options: Any) -> Any:
+    if (copy := body.copies.get(key := (function.__name__, *variant))) is None:
+        copy = body.copies[key] = jax.jit(function, **options)
+    return copy
 
 
 def _evaluate(body: Body, arguments: Sequence[Any]) -> dict[int, Any]:
@@ -94,35 +108,6 @@ def _evaluate(body: Body, arguments: Sequence[Any]) -> dict[int, Any]:
             outputs = private.rebind(node.silent, [registers[x] for x in node.inputs])
             registers.update(zip(node.outputs, outputs, strict=True))
     return registers
-
-
-def _outputs(body: Body, registers: dict[int, Any]) -> dict[int, Any]:
-    made = (register for node in body.nodes if node.silent for register in node.outputs)
-    return {x: registers[x] for x in made if isinstance(registers[x], jax.Array)}
-
-
-def _mapped(body: Body) -> list[Node]:
-    return [node for node in body.nodes if node.name == "shard_map"]
-
-
-def _on_each_device(node: Node, registers: dict[int, Any]) -> Any:
-    [body], params = node.bodies, node.eqn.params
-    axes = private.manual_axes(params)
-
-    def values(*arguments: Any) -> Any:
-        inside = _evaluate(body, arguments)
-        wanted = _outputs(body, inside) | {x: inside[x] for x in body.arguments}
-        return {register: tensor[None] for register, tensor in wanted.items()}
-
-    mapped = jax.shard_map(
-        values,
-        mesh=params["mesh"],
-        in_specs=tuple(params["in_specs"]),
-        out_specs=PartitionSpec(axes),
-        axis_names=frozenset(axes),
-        check_vma=params["check_vma"],
-    )
-    return mapped(*(registers[register] for register in node.inputs))
 
 
 def _hidden_operands(body: Body) -> set[int]:

@@ -10,12 +10,14 @@ import numpy as np
 
 from tensorstep.core.capture.record import LiveSite, Op, Record, Value
 from tensorstep.core.capture.run import Run
-from tensorstep.core.model import Array, Role
+from tensorstep.core.model import Array, Role, Stats
 from tensorstep.plugins.backends.jax import private
-from tensorstep.plugins.backends.jax.values import JaxValue, array_of, form_of, kinds_of
+from tensorstep.plugins.backends.jax.values import JaxValue, PastValue, array_of, form_of, kinds_of
 
 Entry: TypeAlias = Any  # a JaxValue, or a plain number
 Route = Callable[[Sequence[Array]], Array | None]
+
+_VALUES = (JaxValue, PastValue)  # `isinstance` with an abstract class is slow
 
 
 class Reporter:
@@ -59,17 +61,23 @@ class Reporter:
         tensors: Sequence[Any],
         first_slot: int = 0,
         route: Route | None = None,
+        stats: Stats | None = None,
     ) -> list[JaxValue]:
-        """Record and check an op's outputs, and tell who wants to know."""
+        """Record and check an op's outputs, and tell who wants to know.
+
+        `stats` are those of its one output, where they are known without a look at it.
+        """
         run, keeper = self.run, self.run.window.values
-        inputs = [entry.record for entry in entries if isinstance(entry, Value)]
+        inputs = records_of(entries)
         values, wanted = [], site.watched
         for source in inputs:
             wanted = wanted or source.taint is not None
         for slot, tensor in enumerate(tensors, first_slot):
             array = array_of(tensor) if site.after else None
             record = run.record(site, slot, inputs, form_of(tensor))
-            if array is not None and site.filed:
+            if stats and not run.settings.values:
+                record.kinds, record.stats = stats.kinds, stats if site.filed else None
+            elif array is not None and site.filed:
                 record.kinds = run.store(record, array)
             else:
                 record.kinds = kinds_of(tensor)
@@ -85,16 +93,20 @@ class Reporter:
         return site if site.role is role else self.run.sites.in_role(site, role)
 
 
+def records_of(entries: Sequence[Entry]) -> list[Record]:
+    return [entry.record for entry in entries if type(entry) in _VALUES]
+
+
 def tensor_of(entry: Entry) -> Any:
-    return entry.tensor if isinstance(entry, JaxValue) else entry
+    return entry.tensor if type(entry) in _VALUES else entry
 
 
 def is_followed(entry: Entry) -> bool:
-    return isinstance(entry, Value) and entry.record.taint is not None
+    return type(entry) in _VALUES and entry.record.taint is not None
 
 
 def operands_of(entries: Sequence[Entry]) -> list[Value | float]:
-    return [entry if isinstance(entry, Value) else _number(entry) for entry in entries]
+    return [entry if type(entry) in _VALUES else _number(entry) for entry in entries]
 
 
 def _number(tensor: Any) -> float:

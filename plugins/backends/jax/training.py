@@ -17,7 +17,7 @@ from tensorstep.core.capture.record import Record, Value
 from tensorstep.core.capture.run import Clock, Run
 from tensorstep.core.model import Phase, Role, Site
 from tensorstep.plugins.backends.jax.bodies import Body, Node
-from tensorstep.plugins.backends.jax.reporter import Entry, Reporter
+from tensorstep.plugins.backends.jax.reporter import Entry, Reporter, records_of
 from tensorstep.plugins.backends.jax.values import JaxValue
 
 # Stands for a loss that is finite, which a compiled step does not have to give back.
@@ -94,9 +94,12 @@ class Training:
 
     def after(self, node: Node, entries: Sequence[Entry], values: Sequence[JaxValue]) -> None:
         context = node.context
-        sources = [entry.record for entry in entries if isinstance(entry, Value)]
-        if context.differentiated and not context.transposed and not node.is_derivative and values:
-            self._in_forward_pass = True
+        is_forward = context.differentiated and not context.transposed and not node.is_derivative
+        self._in_forward_pass |= is_forward and bool(values)
+        if not (self._unread or self._gradients or self._bad_loss or any(x.kinds for x in values)):
+            return
+        sources = records_of(entries)
+        if is_forward and values:
             for source in sources if self._unread else ():
                 self._unread.pop(source.id, None)
             small = (x for x in values if x.kinds and len(x.shape) <= context.batch_axes)

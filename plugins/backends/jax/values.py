@@ -58,6 +58,8 @@ class PastValue(JaxValue):
 
 def array_of(tensor: Any) -> Array | None:
     """The elements, without a copy where they are in the CPU's memory."""
+    if type(tensor) is np.ndarray:
+        return tensor if tensor.itemsize else None
     if type(tensor) is private.ARRAY:
         readable = not tensor.is_deleted() and tensor.sharding.is_fully_addressable
         return np.asarray(tensor) if readable else None

@@ -1,0 +1,254 @@
+"""Takes the interpreter through loops, branches and the devices of a shard_map."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from tensorstep.core.capture.record import Op, Record, Value
+from tensorstep.core.model import Array
+from tensorstep.plugins.backends.jax import copies, primitives, private, summaries
+from tensorstep.plugins.backends.jax.bodies import Body, Node
+from tensorstep.plugins.backends.jax.exposure import Known
+from tensorstep.plugins.backends.jax.reporter import (
+    Entry,
+    Reporter,
+    is_followed,
+    operands_of,
+    records_of,
+    tensor_of,
+)
+from tensorstep.plugins.backends.jax.training import Training
+from tensorstep.plugins.backends.jax.values import JaxValue, PastValue, is_on_host
+
+if TYPE_CHECKING:
+    from tensorstep.plugins.backends.jax.interpreter import Interpreter
+
+_MOST_STACKED = 8  # followed iterations that a stacked output names as its operands
+_LEAP = 256  # iterations that a replay passes over at once
+
+Caller = Callable[[Body, Sequence[Entry], bool], Sequence[Entry]]
+
+
+class ControlFlow:
+    def __init__(
+        self, interpreter: Interpreter, reporter: Reporter, training: Training, call: Caller
+    ) -> None:
+        self._interpreter = interpreter
+        self._run = reporter.run
+        self._reporter = reporter
+        self._training = training
+        self._call = call
+
+    def run(
+        self, node: Node, entries: Sequence[Entry], given: Sequence[Any] | None, *, live: bool
+    ) -> list[JaxValue]:
+        """Of a loop or a branch, at most the outputs are given."""
+        if live and node.site.before:
+            self._run.before(Op(node.site, operands_of(entries)))
+            self._interpreter.note_replacements(entries)
+        if node.name == "scan":
+            [body] = node.bodies
+            return self._scan(node, entries, given, lambda _, x: self._call(body, x, live))
+        if node.name == "while":
+            results = self._while(node, entries, live)
+        else:
+            choice = int(np.clip(tensor_of(entries[0]), 0, len(node.bodies) - 1))
+            results = self._call(node.bodies[choice], entries[1:], live)
+        tensors = given or [jnp.asarray(tensor_of(result)) for result in results]
+        return self._interpreter.gathered(node, [[result] for result in results], tensors)
+
+    def replay(
+        self, node: Node, entries: Sequence[Entry], known: Known, *, inside: bool
+    ) -> list[JaxValue]:
+        """A scan or a shard_map whose inner values are known."""
+        [body], inner, interpreter = node.bodies, known[node.key], self._interpreter
+        pairs = zip(node.outputs, body.results, strict=True)
+        given = [known[output] if output in known else inner[result] for output, result in pairs]
+        if node.name == "shard_map":
+            parts = enumerate(zip(entries, body.arguments, strict=True))
+            shards = [interpreter.piece(node, x, inner[register], i) for i, (x, register) in parts]
+            results = interpreter.run(body, shards, inner, inside=True)
+            return interpreter.gathered(node, [[result] for result in results], given)
+        if not inside and (values := self._scan_at_once(node, entries, given, inner)):
+            return values
+        stacks = jax.tree.map(_sliceable, inner)
+
+        def iterate(index: Any, arguments: Sequence[Entry]) -> Sequence[Entry]:
+            parts = jax.tree.map(lambda stack: stack[index], stacks)
+            return interpreter.run(body, arguments, parts, inside=inside)
+
+        return self._scan(node, entries, given, iterate, inside=inside)
+
+    def _while(self, node: Node, entries: Sequence[Entry], live: bool) -> Sequence[Entry]:
+        (condition, body), params, interpreter = node.bodies, node.eqn.params, self._interpreter
+        middle = params["cond_nconsts"]
+        end = middle + params["body_nconsts"]
+        fixed, state = (entries[:middle], entries[middle:end]), entries[end:]
+        number, next_leap = 0, _LEAP
+        while True:
+            before, runs = state, interpreter.runs
+            with self._iteration(number):
+                [answer] = self._call(condition, [*fixed[0], *state], live)
+                if not (going := np.asarray(tensor_of(answer))).any():
+                    return state
+                state = self._call(body, [*fixed[1], *state], live)
+                if not going.all():  # under vmap, some have finished
+                    pairs = list(zip(state, before, strict=True))
+                    chosen = [_chosen(going, *map(tensor_of, pair)) for pair in pairs]
+                    state = interpreter.gathered(node, pairs, chosen)
+            if not live and runs == interpreter.runs and number >= next_leap and going.all():
+                given = [list(map(tensor_of, part)) for part in (*fixed, before)]
+                tensors, count = copies.state_while_steady(node, given[:2], given[2])
+                if count > 1:
+                    state = self._leapt(node.bodies, count - 1, state, tensors)
+                    number += count - 1
+                next_leap = number + _LEAP * (count < _LEAP)
+            number += 1
+
+    def _scan(
+        self,
+        node: Node,
+        entries: Sequence[Entry],
+        given: Sequence[Any] | None,
+        iterate: Callable[[Any, Sequence[Entry]], Sequence[Entry]],
+        *,
+        inside: bool = False,
+    ) -> list[JaxValue]:
+        [body], params, interpreter = node.bodies, node.eqn.params, self._interpreter
+        fixed, state, sequences = _operands(node, entries)
+        arrays = [_sliceable(tensor_of(sequence)) for sequence in sequences]
+        sources: list[list[Entry]] = [[] for _ in body.results[len(state) :]]
+        stacks: list[list[Any]] = [[] for _ in sources]
+        edges: list[list[Record]] = [[] for _ in sources]
+        order = slice(None, None, -1 if params["reverse"] else 1)
+        numbers, position, next_leap = range(params["length"])[order], 0, 0
+        while position < len(numbers):
+            number, before, runs = numbers[position], state, interpreter.runs
+            index = (slice(None), number) if inside else number
+            with self._iteration(number):
+                pieces = [
+                    interpreter.piece(node, sequence, array[index], which, index)
+                    for which, (sequence, array) in enumerate(zip(sequences, arrays, strict=True))
+                ]
+                results = iterate(index, [*fixed, *state, *pieces])
+            state = results[: len(state)]
+            for which, result in enumerate(results[len(state) :]):
+                _note_source(sources[which], result)
+                stacks[which] += [] if given else [tensor_of(result)]
+                edges[which] += records_of([result] if node.site.filed else [])
+            ahead = numbers[position : position + _LEAP]
+            position += 1
+            # The last iteration is always reported, since the loop's results come from it.
+            if given and runs == interpreter.runs and next_leap < position <= len(numbers) - _LEAP:
+                start = [list(map(tensor_of, part)) for part in (fixed, before)]
+                chunks = [array[np.array(ahead)] for array in arrays]
+                if (ends := copies.state_after(body, start[0], start[1], chunks, _LEAP)) is None:
+                    next_leap = position + _LEAP
+                else:
+                    state = self._leapt([body], _LEAP - 1, state, ends)
+                    position += _LEAP - 1
+        if not given:
+            avals = [body.avals[register] for register in body.results[len(state) :]]
+            given = [jnp.asarray(tensor_of(entry)) for entry in state]
+            given += [_stacked(s[order], aval) for s, aval in zip(stacks, avals, strict=True)]
+        return self._scan_outputs(node, [*([entry] for entry in state), *sources], given, edges)
+
+    def _scan_at_once(
+        self, node: Node, entries: Sequence[Entry], given: Sequence[Any], stacks: Known
+    ) -> list[JaxValue] | None:
+        """Where only the trace file wants its ops, and only their statistics."""
+        [body], run, interpreter = node.bodies, self._run, self._interpreter
+        fixed, state, sequences = _operands(node, entries)
+        filled = dict(zip(body.arguments, (*fixed, *state), strict=False))
+        filled |= interpreter.constants(body)
+        sites = [interpreter.piece_site(node, which) for which in range(len(sequences))]
+        if (
+            run.settings.values
+            or run.window.values.on
+            or any(map(is_followed, (*filled.values(), *sequences)))
+            or any(site.watched for site in sites)
+            or any(x.site.watched or x.bodies or x.name in primitives.PAIRWISE for x in body.nodes)
+        ):
+            return None
+        pieces = list(zip(sites, sequences, strict=True))
+        if (made := summaries.record_scan(run, node, filled, pieces, stacks)) is None:
+            return None
+        self._training.passed_over(body, entries)
+        last = 0 if node.eqn.params["reverse"] else -1
+        sources = [
+            [PastValue(records[-1], stacks[register][last])] if records[-1] else []
+            for records, register in zip(made, body.results, strict=True)
+        ]
+        edges = [list(filter(None, records)) for records in made[len(state) :]]
+        return self._scan_outputs(node, sources, given, edges)
+
+    def _scan_outputs(
+        self,
+        node: Node,
+        sources: Sequence[Sequence[Entry]],
+        tensors: Sequence[Any],
+        edges: Sequence[Sequence[Record]],
+    ) -> list[JaxValue]:
+        """In a trace, an edge leads from each iteration to a stacked output."""
+        values = self._interpreter.gathered(node, sources, tensors)
+        for value, records in zip(values[len(values) - len(edges) :], edges, strict=True):
+            value.record.inputs = records or value.record.inputs
+        return values
+
+    def _leapt(
+        self, bodies: Sequence[Body], count: int, state: Sequence[Entry], tensors: Sequence[Any]
+    ) -> list[Entry]:
+        """The state after these many more iterations like the one that has led to it."""
+        for node, times in (pair for body in bodies for pair in body.executions):
+            node.site.executions[0] += times * count
+            self._run.outcome.ops += times * count
+        pairs = zip(state, tensors, strict=True)
+        return [PastValue(x.record, new) if isinstance(x, Value) else new for x, new in pairs]
+
+    @contextmanager
+    def _iteration(self, number: int) -> Iterator[None]:
+        outside = self._reporter.iterations
+        self._reporter.iterations = (*outside, number)
+        try:
+            yield
+        finally:
+            self._reporter.iterations = outside
+
+
+def _operands(node: Node, entries: Sequence[Entry]) -> tuple[Sequence[Entry], ...]:
+    """Of a scan: what is fixed, the first state, and the sequences."""
+    start = node.eqn.params["num_consts"]
+    end = start + node.eqn.params["num_carry"]
+    return entries[:start], entries[start:end], entries[end:]
+
+
+def _note_source(seen: list[Entry], result: Entry) -> None:
+    """Keep the last iteration, the first followed ones, and the first with each kind of value."""
+    if seen and not is_followed(seen[-1]):
+        seen.pop()
+    kinds = {entry.kinds for entry in seen}
+    if len(seen) < _MOST_STACKED or (is_followed(result) and result.kinds not in kinds):
+        seen.append(result)
+
+
+def _sliceable(tensor: Any) -> Any:
+    return np.asarray(tensor) if type(tensor) is private.ARRAY and is_on_host(tensor) else tensor
+
+
+def _stacked(tensors: Sequence[Any], aval: Any) -> Any:
+    if not tensors:
+        return jnp.zeros((0, *aval.shape), aval.dtype)
+    if isinstance(aval.dtype, np.dtype):
+        return jnp.asarray(np.stack([np.asarray(tensor, aval.dtype) for tensor in tensors]))
+    return jnp.stack(tensors)
+
+
+def _chosen(going: Array, new: Any, old: Any) -> Any:
+    shaped = going.reshape(going.shape + (1,) * (np.ndim(new) - going.ndim))
+    return jax.lax.select(np.broadcast_to(shaped, np.shape(new)), new, old)

@@ -1,0 +1,214 @@
+"""The compiled copy of a body that gives back what each of its ops made."""
+
+import math
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import PartitionSpec
+
+from tensorstep.core.model import Array
+from tensorstep.plugins.backends.jax import private
+from tensorstep.plugins.backends.jax.bodies import Body, Node
+from tensorstep.plugins.backends.jax.copies import compiled
+
+# Tensors by register. Under a node's `key` is what is known inside it, with one more axis in
+# front: for the iterations of a scan, or the devices of a shard_map.
+Known = dict[int, Any]
+
+_LARGE = 1 << 14  # bytes
+_VIEWS = ("transpose", "broadcast_in_dim", "reshape", "squeeze", "stop_gradient")
+
+
+def all_values(
+    body: Body, tensors: Sequence[Any], *, stacked: bool, spare: Sequence[Any] = ()
+) -> Known:
+    """The output of every op but the views. `stacked`: of those in scans too.
+
+    The arrays of `spare` are given up, and their memory is used for outputs of their forms.
+    """
+
+    def values(spare: Any, *arguments: Any) -> Known:
+        return _exposing(body, stacked)(*arguments)  # type: ignore[no-any-return]
+
+    copy = compiled(body, values, stacked, donate_argnums=0, keep_unused=True)
+    return copy(list(spare), *tensors)  # type: ignore[no-any-return]
+
+
+def _exposing(body: Body, stacked: bool) -> Any:
+    def exposed(*arguments: Any) -> Known:
+        return _exposed(body, arguments, views_in(body), stacked=stacked)[1]
+
+    return compiled(body, exposed, stacked)
+
+
+class Buffers:
+    """Memory that one replay leaves to the next: to fault in new pages takes longer than the ops.
+
+    JAX does not reuse a buffer that a NumPy array still looks at.
+    """
+
+    def __init__(self, budget: int) -> None:
+        self._budget = budget
+        self._size = 0
+        self._free: dict[Hashable, list[Any]] = defaultdict(list)
+
+    @contextmanager
+    def all_values(self, body: Body, tensors: Sequence[Any], *, stacked: bool) -> Iterator[Known]:
+        if (plan := body.memo.get((Buffers, stacked))) is None:
+            leaves = jax.tree.leaves(_exposing(body, stacked).eval_shape(*tensors))
+            plan = {i: (x.shape, x.dtype, _size(x)) for i, x in enumerate(leaves) if _is_large(x)}
+            body.memo[Buffers, stacked] = plan
+        spare = list(map(self._take, plan.values()))
+        known = all_values(body, tensors, stacked=stacked, spare=spare)
+        yield on_host(known)
+        if self._size + size_of_values(body, stacked=stacked) > self._budget:
+            self._size, self._free = 0, defaultdict(list)
+        leaves = jax.tree.leaves(known)
+        for position, form in plan.items():
+            self._free[form].append(leaves[position])
+            self._size += form[2]
+
+    def _take(self, form: tuple[Any, Any, int]) -> Any:
+        shape, dtype, size = form
+        if not (free := self._free[form]):
+            return jax.device_put(np.empty(shape, dtype), may_alias=False)
+        self._size -= size
+        return free.pop()
+
+
+@cache
+def has_one_cpu() -> bool:
+    """Whether NumPy can look at every array where it is."""
+    return bool(jax.default_backend() == "cpu" and jax.device_count() == 1)
+
+
+def on_host(known: Known) -> Known:
+    """As NumPy's arrays where that takes no copy, since they are quicker to read and to slice."""
+    if not has_one_cpu():
+        return known
+    return jax.tree.map(lambda x: np.asarray(x) if type(x) is private.ARRAY else x, known)  # type: ignore[no-any-return]
+
+
+def size_of_values(body: Body, *, stacked: bool) -> int:
+    if (size := body.memo.get((size_of_values, stacked))) is None:
+        size = sum(_size(x) for x in body.avals if isinstance(x, private.ShapedArray))
+        for node in body.nodes:
+            if node.name == "shard_map" or (stacked and _can_be_stacked(node)):
+                times = node.eqn.params.get("length") or node.eqn.params["mesh"].size
+                size += times * size_of_values(node.bodies[0], stacked=stacked)
+        body.memo[size_of_values, stacked] = size
+    return size  # type: ignore[no-any-return]
+
+
+def views_in(body: Body, *, of_arguments: bool = True) -> set[Node]:
+    """The ops that only rearrange or repeat all of an operand, and that NumPy does for free."""
+    if (views := body.memo.get((views_in, of_arguments))) is None:
+        views = body.memo[views_in, of_arguments] = set()
+        made = {x for node in body.nodes if node.eqn for x in node.outputs}
+        kept = {*body.results, *(x for node in body.nodes if node.bodies for x in node.inputs)}
+        strided: set[int] = set()
+        for node in body.nodes if has_one_cpu() else ():
+            if node.name not in _VIEWS or len(node.inputs) > 1 or node.outputs[0] in kept:
+                continue
+            [source], [output] = node.inputs, node.outputs
+            if not _is_large(body.avals[output]) or not (of_arguments or source in made):
+                continue
+            if node.name == "reshape" and (source in strided or node.eqn.params["dimensions"]):
+                continue
+            views.add(node)
+            if node.name in _VIEWS[:2] or source in strided:
+                strided.add(output)
+    return views  # type: ignore[no-any-return]
+
+
+def view(node: Node, operand: Any) -> Array:
+    """The output of one of `views_in`."""
+    aval, params = node.eqn.outvars[0].aval, node.eqn.params
+    array = np.asarray(operand, aval.dtype)
+    if node.name == "transpose":
+        return array.transpose(params["permutation"])
+    if node.name != "broadcast_in_dim":
+        return array.reshape(aval.shape)
+    added = [axis for axis in range(aval.ndim) if axis not in params["broadcast_dimensions"]]
+    return np.broadcast_to(np.expand_dims(array, added), aval.shape)
+
+
+def _exposed(
+    body: Body, arguments: Sequence[Any], views: set[Node], *, stacked: bool, mapped: bool = False
+) -> tuple[dict[int, Any], Known]:
+    """All registers, and what is given back."""
+    registers = body.constants | dict(zip(body.arguments, arguments, strict=True))
+    known: Known = {}
+    for node in body.nodes:
+        if not node.silent:
+            continue
+        tensors = [registers[register] for register in node.inputs]
+        if stacked and _can_be_stacked(node):
+            outputs, known[node.key] = _in_each_iteration(node, tensors, mapped=mapped)
+            exposed = outputs[: node.eqn.params["num_carry"]]  # the others are among the stacks
+        else:
+            exposed = outputs = private.rebind(node.silent, tensors)
+        if node.name == "shard_map" and outputs and not mapped:
+            known[node.key] = _on_each_device(node, tensors, stacked=stacked)
+        registers.update(zip(node.outputs, outputs, strict=True))
+        if node not in views:
+            pairs = zip(node.outputs, exposed, strict=False)
+            known.update((register, x) for register, x in pairs if isinstance(x, jax.Array))
+    return registers, known
+
+
+def _can_be_stacked(node: Node) -> bool:
+    if node.name != "scan" or not node.outputs or not node.eqn.params["length"]:
+        return False
+    [body] = node.bodies
+    return all(isinstance(body.avals[x], private.ShapedArray) for x in body.arguments)
+
+
+def _in_each_iteration(node: Node, tensors: Sequence[Any], *, mapped: bool) -> tuple[Any, Known]:
+    [body], params = node.bodies, node.eqn.params
+    start, width = params["num_consts"], params["num_carry"]
+    views = set() if mapped else views_in(body, of_arguments=False)
+
+    def iterate(carry: list[Any], pieces: list[Any]) -> tuple[list[Any], Known]:
+        arguments = [*tensors[:start], *carry, *pieces]
+        registers, known = _exposed(body, arguments, views, stacked=True, mapped=mapped)
+        results = {register: registers[register] for register in body.results}
+        return [results[register] for register in body.results[:width]], known | results
+
+    state, sequences = list(tensors[start : start + width]), list(tensors[start + width :])
+    state, stacks = jax.lax.scan(iterate, state, sequences, params["length"], params["reverse"])
+    return [*state, *(stacks[register] for register in body.results[width:])], stacks
+
+
+def _on_each_device(node: Node, tensors: Sequence[Any], *, stacked: bool) -> Any:
+    [body], params = node.bodies, node.eqn.params
+    axes = private.manual_axes(params)
+
+    def values(*arguments: Any) -> Any:
+        registers, known = _exposed(body, arguments, set(), stacked=stacked, mapped=True)
+        known |= {register: registers[register] for register in body.arguments}
+        return jax.tree.map(lambda tensor: tensor[None], known)
+
+    mapped = jax.shard_map(
+        values,
+        mesh=params["mesh"],
+        in_specs=tuple(params["in_specs"]),
+        out_specs=PartitionSpec(axes),
+        axis_names=frozenset(axes),
+        check_vma=params["check_vma"],
+    )
+    return mapped(*tensors)
+
+
+def _is_large(aval: Any) -> bool:
+    """Whether it is an array of plain numbers, and no small one."""
+    return isinstance(getattr(aval, "dtype", None), np.dtype) and _size(aval) > _LARGE
+
+
+def _size(aval: Any) -> int:
+    return int(math.prod(aval.shape) * aval.dtype.itemsize)
