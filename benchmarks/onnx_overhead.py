@@ -22,16 +22,27 @@ import tensorstep as ts
 MOST_SLOWDOWN = 2  # with statistics
 LEAST_SPEEDUP = 2  # over Polygraphy
 INPUTS = ("input_ids", "attention_mask", "token_type_ids")
-TOKENS, CALLS = 128, 10
+TOKENS, WARM_UP, CALLS = 128, 2, 10
+SCRIPT = f"""
+import sys, time, numpy as np, onnxruntime
+session, moments = onnxruntime.InferenceSession(sys.argv[1]), []
+feeds = dict.fromkeys({INPUTS}, np.ones((1, {TOKENS}), np.int64))
+feeds["input_ids"] = np.random.default_rng(0).integers(1000, 30000, (1, {TOKENS}))
+for _ in range({WARM_UP + CALLS}):
+    session.run(None, feeds)
+    moments.append(time.perf_counter())
+print((moments[-1] - moments[{WARM_UP - 1}]) / {CALLS})
+"""
 
 
 def seconds_per_call(session, feeds, context):
+    """Once it is warm: the first calls read the model, and name every site and file it."""
+    moments = []
     with contextlib.redirect_stderr(io.StringIO()), context:
-        session.run(None, feeds)  # the first call reads the model, and names every site
-        start = time.perf_counter()
-        for _ in range(CALLS):
+        for _ in range(WARM_UP + CALLS):
             session.run(None, feeds)
-        return (time.perf_counter() - start) / CALLS
+            moments.append(time.perf_counter())
+    return (moments[-1] - moments[WARM_UP - 1]) / CALLS
 
 
 def seconds_of(command):
@@ -59,8 +70,29 @@ def time_inference(model, trace, threads, rounds):
     for _ in range(rounds):  # interleaved, so that drift hits all modes alike
         for mode, context in modes.items():
             times[mode].append(seconds_per_call(session, feeds, context()))
+    report(f"inference on {threads or 'all'} thread(s)", times)
+
+
+def time_script(model, folder, rounds):
+    """As `tensorstep run` has it, where the session is made with default options within the run."""
+    (script := Path(folder, "calls.py")).write_text(SCRIPT)
+    run = [sys.executable, "-m", "tensorstep", "run"]
+    commands = {
+        "plain": [sys.executable],
+        "watch": run,
+        "stats": [*run, "--force", "-o", Path(folder, "script.tstep")],
+    }
+    times = {mode: [] for mode in commands}
+    for _ in range(rounds):
+        for mode, command in commands.items():
+            ran = subprocess.run([*command, script, model], check=True, capture_output=True)
+            times[mode].append(float(ran.stdout))
+    report("a script on all threads", times)
+
+
+def report(title, times):
     plain = statistics.median(times.pop("plain"))
-    print(f"inference on {threads or 'all'} thread(s): plain {plain * 1000:.1f} ms")
+    print(f"{title}: plain {plain * 1000:.1f} ms")
     for mode, seconds in times.items():
         ratio = statistics.median(seconds) / plain
         verdict = judged(MOST_SLOWDOWN, ratio <= MOST_SLOWDOWN) if mode == "stats" else ""
@@ -97,6 +129,7 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         for threads in (1, 0):
             time_inference(model, Path(folder, "benchmark.tstep"), threads, args.rounds)
+        time_script(model, folder, args.rounds)
     time_processes(model, args.polygraphy, args.rounds)
 
 

@@ -187,3 +187,33 @@ def test_an_edit_overrides_what_the_second_thread_has_computed(wide):
         run.add(ts.Watch("t99:", observer=lambda value: value.replace(zeros + 7)))
         [y] = wide.run(None, {"x": zeros})
     assert (y == 7).all() and ts.open("a.tstep")["y"].stats.mean == 7
+
+
+def test_a_printed_label_that_a_nan_decided_is_harm(shell, model):
+    onnx.save(model("g (float[2] x) => (int64[1] y) { r = Sqrt(x)  y = ArgMax(r) }"), "model.onnx")
+    ran = shell.run("""
+        import numpy as np, onnxruntime
+        session = onnxruntime.InferenceSession("model.onnx")
+        for low in (2, 1, -1):
+            [y] = session.run(None, {"x": np.array([low, 4], np.float32)})
+        print("label", int(y[0]))
+    """)
+    assert (ran.status, ran.outcome["culprit"]["op"]) == (3, "Sqrt")
+
+
+def test_a_recorded_program_keeps_the_options_that_it_gave(shell, model):
+    onnx.save(model(ROOT), "model.onnx")
+    script = """
+        import onnxruntime as ort
+        KEY, spinning, single = "session.force_spinning_stop", *(ort.SessionOptions() for _ in "12")
+        spinning.add_session_config_entry(KEY, "0")
+        single.intra_op_num_threads = 1
+        for made in (
+            ort.InferenceSession("model.onnx", spinning),
+            ort.InferenceSession("model.onnx", sess_options=single),
+            ort.InferenceSession("model.onnx", None, ["CPUExecutionProvider"]),
+        ):
+            options = made.get_session_options()
+            print(options.get_session_config_entry(KEY), options.intra_op_num_threads)
+    """
+    assert shell.run(script, "-o", "a.tstep").out == "0 0\n1 1\n1 0\n"

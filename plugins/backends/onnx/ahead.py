@@ -8,7 +8,7 @@ from threading import Thread
 from tensorstep.core.statistics import statistics
 from tensorstep.plugins.backends.onnx.kernels import Kernel
 from tensorstep.plugins.backends.onnx.op_types import REARRANGING
-from tensorstep.plugins.backends.onnx.values import Scope, arrays_in
+from tensorstep.plugins.backends.onnx.values import Scope
 
 _LARGE = 1 << 14  # bytes; the recorder summarises smaller arrays faster, in batches
 
@@ -16,7 +16,7 @@ _LARGE = 1 << 14  # bytes; the recorder summarises smaller arrays faster, in bat
 class Ahead:
     """Goes through these stretches until their outputs fill the `room`, in bytes.
 
-    With `summarise`, it takes their statistics too for as long as nobody waits for it.
+    With `summarise`, it takes their statistics too until its first result is taken.
     """
 
     def __init__(
@@ -46,10 +46,9 @@ class Ahead:
                     break
                 scope |= (made := stretch.run(scope))
                 for node in stretch.nodes:
-                    for datum in (made[name] for name in node.outputs if name):
-                        size = sum(array.nbytes for array in arrays_in(datum.item))
-                        room -= size
-                        if self._summarise and size > _LARGE and datum.array() is not None:
+                    for name in filter(None, node.outputs):
+                        room -= (size := getattr((datum := made[name]).item, "nbytes", 0))
+                        if size > _LARGE and self._summarise:
                             known = node.op in REARRANGING and scope[node.reads[0]].summary
                             datum.summary = known or statistics(datum.item)
                     for name in node.last_reads:

@@ -15,7 +15,7 @@ import numpy as np
 
 from tensorstep.core.capture.record import Op, Record
 from tensorstep.core.dtypes import is_inexact
-from tensorstep.core.model import Array, Role
+from tensorstep.core.model import NAN, NEG_INF, POS_INF, Array, Role
 from tensorstep.plugins.backends.onnx import control, op_types
 from tensorstep.plugins.backends.onnx.ahead import Ahead
 from tensorstep.plugins.backends.onnx.decisions import Decisions
@@ -24,6 +24,8 @@ from tensorstep.plugins.backends.onnx.kernels import Kernel, Kernels
 from tensorstep.plugins.backends.onnx.node_sites import NodeSites
 from tensorstep.plugins.backends.onnx.reporter import Reporter
 from tensorstep.plugins.backends.onnx.values import Datum, Edits, Scope, kinds_within
+
+_NUMBERS = {NAN: np.nan, POS_INF: np.inf, NEG_INF: -np.inf}
 
 
 class NodeError(Exception):
@@ -41,7 +43,7 @@ class Interpreter:
         sites: NodeSites,
         reporter: Reporter,
         weights: Mapping[Graph, Scope],
-        edits: Sequence[Edits],
+        edits: tuple[Edits, Edits],
         decisions: Decisions,
         ahead: Ahead | None,
     ) -> None:
@@ -56,7 +58,7 @@ class Interpreter:
 
     @property
     def replacements(self) -> int:
-        return sum([edits.count for edits in self._edits])
+        return self._edits[0].count + self._edits[1].count
 
     def live(self, record: Record) -> Datum | None:
         data = (datum for scope in self._scopes for datum in scope.values())
@@ -83,11 +85,12 @@ class Interpreter:
             raise NodeError(Op(self.sites.of(node), operands), error) from error
 
     def _stretch(self, stretch: Kernel, scope: Scope) -> None:
-        replacements = self.replacements
+        replacements, reporter, site_of = self.replacements, self.reporter, self.sites.of
         computed = self._computed(stretch, scope)
         for node in stretch.nodes:
-            site, operands = self.sites.of(node), [scope[name] for name in node.reads]
-            self.reporter.announce(site, operands)
+            site, operands = site_of(node), [scope[name] for name in node.reads]
+            if site.before:
+                reporter.announce(site, operands)
             if self.replacements != replacements:
                 computed = None
             made = self.alone(node, scope) if computed is None else computed
@@ -97,12 +100,18 @@ class Interpreter:
                 self._decisions.learn(node, operands, outputs.values())
             if node.op in op_types.REARRANGING and outputs and not outputs[0].summary:
                 outputs[0].summary = operands[0].summary
-            read = operands[: op_types.operands_read(node)]
-            route = partial(self._route, node, operands) if site.role is Role.MOVE else None
-            literal = node.op in op_types.LITERALS
-            kinds = self.reporter.report(site, operands, outputs, read, route, literal=literal)
-            if kinds and not literal and _overflows_float16(operands, outputs.values()):
-                computed = self._ahead = None  # a session on the CPU hides that, with float32
+            if reporter.record(site, operands, outputs):
+                if _overflows_float16(operands, outputs.values()):
+                    computed = self._ahead = None  # a session on the CPU hides that, with float32
+                self._deliver(node, operands, outputs)
+
+    def _deliver(self, node: Node, operands: Sequence[Datum], outputs: dict[int, Datum]) -> None:
+        site = self.sites.of(node)
+        read: Sequence[Datum | float] = operands[: op_types.operands_read(node)]
+        if node.op in op_types.LITERALS:  # blame takes a number as written on purpose
+            read = [number for kind, number in _NUMBERS.items() if outputs[0].kinds & kind]
+        route = partial(self._route, node, operands) if site.role is Role.MOVE else None
+        self.reporter.deliver(site, read, outputs, route)
 
     def _computed(self, stretch: Kernel, scope: Scope) -> Scope | None:
         if self._ahead and not self.replacements and (made := self._ahead.take()) is not None:
@@ -151,6 +160,6 @@ class Interpreter:
         return None
 
 
-def _overflows_float16(operands: Iterable[Datum], outputs: Iterable[Datum]) -> bool:
-    is_new = not any(kinds_within(datum.item) for datum in operands)
-    return is_new and any(datum.kind == "tensor(float16)" for datum in outputs)
+def _overflows_float16(operands: Sequence[Datum], outputs: Iterable[Datum]) -> bool:
+    is_spoilt = any(datum.kinds and datum.kind == "tensor(float16)" for datum in outputs)
+    return is_spoilt and bool(operands) and not any(kinds_within(x.item) for x in operands)

@@ -13,10 +13,10 @@ import onnxruntime
 from tensorstep.plugins.backends.onnx import private, tensors
 from tensorstep.plugins.backends.onnx.graphs import Graph, Model, Node
 from tensorstep.plugins.backends.onnx.messages import ModelProto
-from tensorstep.plugins.backends.onnx.own_sessions import OwnSession, quiet_options
+from tensorstep.plugins.backends.onnx.own_sessions import OwnSession, quiet_options, stop_spinning
 from tensorstep.plugins.backends.onnx.values import Datum
 
-_LONGEST_STRETCH = 64  # nodes; all of their outputs are in memory at once
+_LONGEST_STRETCH = 32  # nodes; all of their outputs are in memory at once
 _MOST_THREADS = 4  # each session has a pool of its own
 _MOST_SESSIONS = 16  # of one kernel, for operands of other types
 
@@ -149,8 +149,8 @@ class Kernels:
         options = quiet_options()
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.enable_cpu_mem_arena, options.enable_mem_pattern = arena, False
-        options.add_session_config_entry("session.force_spinning_stop", "1")
-        # The program's own pool spins for a while after each call, so half of the cores are left.
+        stop_spinning(options)
+        # The program's own call, or its pool as it spins after one, has the other cores.
         spare = min(max((os.cpu_count() or 1) // 2, 1), _MOST_THREADS)
         threads = (self._theirs and self._theirs.intra_op_num_threads) or spare
         options.intra_op_num_threads = min(threads, spare) if len(nodes) > 1 else 1

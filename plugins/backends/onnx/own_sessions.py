@@ -5,6 +5,7 @@ from typing import Any
 import onnxruntime
 
 _SILENT = 4
+_STOP_SPINNING = "session.force_spinning_stop"
 
 
 class OwnSession(onnxruntime.InferenceSession):  # type: ignore[misc]
@@ -20,3 +21,11 @@ def quiet_options() -> Any:
     options = onnxruntime.SessionOptions()
     options.log_severity_level = _SILENT
     return options
+
+
+def stop_spinning(options: Any) -> None:
+    """Unless the options say otherwise, idle threads are to sleep as soon as a call ends."""
+    try:
+        options.get_session_config_entry(_STOP_SPINNING)
+    except RuntimeError:
+        options.add_session_config_entry(_STOP_SPINNING, "1")

@@ -7,12 +7,11 @@ import numpy as np
 
 from tensorstep.core.capture.record import LiveSite, Op, Value
 from tensorstep.core.capture.run import Run
-from tensorstep.core.model import INF, NAN, NEG_INF, POS_INF, Array, Role
+from tensorstep.core.model import Array, Role
 from tensorstep.core.statistics import kinds_in
 from tensorstep.plugins.backends.onnx.values import Datum, Edits, kinds_within, revive
 
 Route = Callable[[Sequence[Array]], Array | None]
-_NUMBERS = {NAN: np.nan, POS_INF: np.inf, NEG_INF: -np.inf}
 
 
 class Reporter:
@@ -47,34 +46,43 @@ class Reporter:
         sources: Sequence[Datum],
         outputs: dict[int, Datum],
         read: Sequence[Value] | None = None,
-        route: Route | None = None,
-        *,
-        literal: bool = False,
-    ) -> int:
-        """Record and check outputs, by slot, and return their non-finite kinds.
+    ) -> None:
+        """Record and check outputs, by slot, and deliver their op if anyone wants it.
 
         `read` are the sources whose elements the op has read, if that is not all of them.
         """
-        run, keeper, kinds = self._run, self._run.window.values, 0
+        if self.record(site, sources, outputs):
+            self.deliver(site, sources if read is None else read, outputs)
+
+    def record(self, site: LiveSite, sources: Sequence[Datum], outputs: dict[int, Datum]) -> bool:
+        """The first half of `report`. True if the op must be delivered."""
+        run, keeper, wanted = self._run, self._run.window.values, site.watched
         if run.busy:
-            return 0
-        inputs = [source.record for source in sources]
+            return False
+        inputs = []
+        for source in sources:
+            inputs.append(source.record)
+            wanted = wanted or source.record.taint is not None
         for slot, datum in outputs.items():
             record = datum.record = run.record(site, slot, inputs, datum.form())
             datum.edits, datum.loops = self._edits, self._loops
-            if (array := datum.array()) is None:
+            if not isinstance(array := datum.item, np.ndarray):
                 record.kinds = kinds_within(datum.item)
             else:
                 record.kinds = self._file(datum, array) if site.filed else kinds_in(array)
                 if keeper.on and site.role is not Role.VARIABLE:
                     keeper.hold(record, datum, array.nbytes, revive)
-            kinds |= record.kinds
-        if kinds or site.watched or any(source.taint is not None for source in inputs):
-            operands: Sequence[Value | float] = sources if read is None else read
-            if literal and kinds & (NAN | INF):  # blame takes a number as written on purpose
-                operands = [number for kind, number in _NUMBERS.items() if kinds & kind]
-            run.after(Op(site, operands, list(outputs.values()), route=route), stored=True)
-        return kinds
+            wanted = wanted or record.kinds != 0
+        return wanted
+
+    def deliver(
+        self,
+        site: LiveSite,
+        operands: Sequence[Value | float],
+        outputs: dict[int, Datum],
+        route: Route | None = None,
+    ) -> None:
+        self._run.after(Op(site, operands, list(outputs.values()), route=route), stored=True)
 
     def _file(self, datum: Datum, array: Array) -> int:
         if datum.summary and not self._run.settings.values:

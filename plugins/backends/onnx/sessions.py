@@ -105,7 +105,7 @@ class Watched:
         """
         run, graph, edits = self._run, self.model.graph, Edits(closed=fixed)
         sites, reporter, replay = self._sites_here(), Reporter(run, edits), Replay()
-        all_edits = [edits, self._weight_edits]
+        all_edits = edits, self._weight_edits
         self._interpreter = interpreter = Interpreter(
             self._kernels, sites, reporter, self._weights, all_edits, self._decisions, ahead
         )

@@ -24,7 +24,7 @@ from tensorstep.plugins.backends.onnx.calls import BoundCall, Call, CallWithValu
 from tensorstep.plugins.backends.onnx.diverting import divert
 from tensorstep.plugins.backends.onnx.expectations import Expectations
 from tensorstep.plugins.backends.onnx.graphs import Model, parse, without_nodes
-from tensorstep.plugins.backends.onnx.own_sessions import OwnSession
+from tensorstep.plugins.backends.onnx.own_sessions import OwnSession, stop_spinning
 from tensorstep.plugins.backends.onnx.sessions import Replay, Watched, give_up
 from tensorstep.plugins.backends.onnx.values import Datum, arrays_in
 
@@ -47,7 +47,7 @@ class OnnxTracer(Tracer):
         self._patches = ExitStack()
         self._patch(onnxruntime.InferenceSession, "__init__", self._create)
         bindings = Bindings(self._patches)
-        handlers = {
+        handlers: dict[str, Callable[..., Any]] = {
             "run": partial(self._call, Call),
             "run_with_ort_values": partial(self._call, CallWithValues),
             "run_with_iobinding": partial(self._call, partial(BoundCall, bindings)),
@@ -99,6 +99,8 @@ class OnnxTracer(Tracer):
         divert(self._patches, owner, name, patched)
 
     def _create(self, original: Any, session: Any, /, *args: Any, **kwargs: Any) -> None:
+        if self._run.recorder and self._run.settings.launched:
+            args, kwargs = _without_spinning(*args, **kwargs)
         original(session, *args, **kwargs)
         self._watched(session)  # now, since its file may be gone by its first run
 
@@ -222,3 +224,15 @@ class OnnxTracer(Tracer):
         model = Model(proto, folder, label or proto.graph.name or "model", taken := set(others))
         self._names[key] = taken - others
         return self.watch(model, options, key)
+
+
+def _without_spinning(*args: Any, **kwargs: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """The arguments of a session whose idle threads leave the cores to the replay of its calls."""
+    options = args[1] if len(args) > 1 else kwargs.get("sess_options")
+    if options is None:
+        options = onnxruntime.SessionOptions()
+    if isinstance(options, onnxruntime.SessionOptions):
+        stop_spinning(options)
+    if len(args) > 1:
+        return (args[0], options, *args[2:]), kwargs
+    return args, kwargs | {"sess_options": options}

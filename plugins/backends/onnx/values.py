@@ -67,7 +67,7 @@ class Datum(Value):
         self.edits.count += 1
 
     def form(self) -> tuple[str, tuple[int, ...], str]:
-        if (array := self.array()) is None:
+        if not isinstance(array := self.item, np.ndarray):
             return "variant", (), "cpu"
         return "string" if array.dtype.hasobject else name_of(array.dtype), array.shape, "cpu"
 
