@@ -7,8 +7,9 @@ import site
 import sys
 import sysconfig
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
+from itertools import takewhile
 from pathlib import Path
 from types import CodeType, FrameType, TracebackType
 
@@ -19,6 +20,7 @@ _HOME = os.path.dirname(os.path.dirname(__file__))
 _OURS = (_HOME + os.sep, os.path.dirname(os.path.realpath(__file__)) + os.sep)
 _PACKAGE_FOLDERS = ("site-packages", "dist-packages")
 _INTERACTIVE = ("<string>", "<stdin>", "<python-input", "<ipython-input", "<doctest")
+_PLUMBING = ("torch/", "numpy/", "contextlib.py")
 _MOST_LINES = 100_000
 _LONGEST_STATEMENT = 12  # lines; of a longer one only the line in question is stored
 
@@ -27,6 +29,17 @@ Rewrite = Callable[[ast.Module, str, str], object]  # gets the tree, the source 
 
 def is_ours(filename: str) -> bool:
     return filename.startswith(_OURS)
+
+
+def library_frame(stack: Sequence[Frame]) -> Frame | None:
+    """The innermost frame beneath the user's: in a library, or failing that in the framework."""
+    beneath = list(takewhile(lambda frame: not frame.user, reversed(stack)))
+    return min(beneath, key=is_frameworks, default=None)
+
+
+def is_frameworks(frame: Frame) -> bool:
+    """A framework's own plumbing says nothing, but a model that a library defines does."""
+    return frame.file.startswith(_PLUMBING)
 
 
 @cache
@@ -65,6 +78,8 @@ class Sources:
         self._directory = Path.cwd()
         self._names: dict[str, str] = {}
         self._lines: dict[str, list[str]] = {}
+        self.filenames: dict[str, str] = {}  # by name
+        self._quoted: dict[Frame, tuple[int, list[str]]] = {}
         self._statements: dict[str, dict[int, tuple[int, int]]] = {}
 
     def is_users(self, filename: str) -> bool:
@@ -107,11 +122,20 @@ class Sources:
             name = cell_name(filename) or _inside_library(filename)
             if name is None:
                 name = filename if filename.startswith("<") else self._relative(filename)
-            self._names[filename] = name
+            self._names[filename], self.filenames[name] = name, filename
             if self.is_users(filename):  # read now: it may be edited while the program runs
                 linecache.checkcache(filename)
                 self._lines[name] = [line.rstrip() for line in linecache.getlines(filename)]
         return self._names[filename]
+
+    def quote(self, frame: Frame) -> tuple[int, list[str]]:
+        """A library's statement and the number of its first line. A trace may now keep it."""
+        if frame not in self._quoted:
+            filename = self.filenames.get(frame.file, "")
+            lines = [line.rstrip() for line in linecache.getlines(filename)]
+            first, last = _statement_spans(lines).get(frame.line, (frame.line, frame.line))
+            self._quoted[frame] = first, lines[first - 1 : last]
+        return self._quoted[frame]
 
     def whole(self) -> dict[str, dict[int, str]]:
         """Every line of the user's files that were seen."""
@@ -119,6 +143,8 @@ class Sources:
 
     def to_store(self, frame: Frame) -> tuple[int, list[str]]:
         """The lines that a trace keeps for a frame, and the number of the first."""
+        if frame in self._quoted:
+            return self._quoted[frame]
         lines = self._lines.get(frame.file, [])
         if self._embed:
             return 1, lines

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from tensorstep.core.errors import NotRecordedError, TensorstepError
-from tensorstep.core.model import Array, Site, Stats, Tensor
+from tensorstep.core.model import Array, Frame, Site, Stats, Tensor
 from tensorstep.core.statistics import statistics
 
 if TYPE_CHECKING:
     from tensorstep.core.capture.watch import Watch
+    from tensorstep.core.verdict import Birth
 
 
 @dataclass(eq=False)
@@ -26,6 +27,17 @@ class LiveSite(Site):
     after: bool = False  # each of its ops must be reported, not only the suspicious ones,
     watched: bool = False  # because a watch wants it
     filed: bool = False  # or because it goes to the trace file
+
+
+class Provenance(NamedTuple):
+    """What another process knows about a non-finite value that it hands over."""
+
+    birth: Birth
+    stack: tuple[Frame, ...]
+    filenames: tuple[str, ...]  # of the frames in the stack
+    path: tuple[str, ...]
+    length: int
+    spread: bool
 
 
 @dataclass(slots=True, eq=False)
@@ -42,11 +54,13 @@ class Record:
     time: float = 0.0
     kinds: int = 0
     # Set by an observer that follows this tensor's buffer: every op that reads it is reported.
+    # Its `provenance(sources)` tells another process where it was born.
     taint: Any = None
     stats: Stats | None = None
     array: Array | None = None  # a copy of the value, if one was kept
     position: int = -1  # of the value in the trace file
     layout: Any = None  # the backend's own
+    provenance: Provenance | None = None  # if it entered the run non-finite
 
     def detached(self, array: Array | None, inputs: Sequence[Record] = ()) -> Record:
         """A copy that keeps nothing else alive."""

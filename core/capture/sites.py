@@ -56,6 +56,11 @@ class Sites:
         """The site of a parameter, gradient, buffer or optimizer state."""
         return self.intern(LiveSite(path, op, scope, phase, Role.VARIABLE, stack))
 
+    def executions(self, tensor: str) -> int:
+        """How often a tensor of this name has been made."""
+        counter = self._executions.get(tensor) or self._executions.get(tensor.rpartition(":")[0])
+        return counter[0] if counter else 0
+
     def in_role(self, site: LiveSite, role: Role) -> LiveSite:
         """The same op, where its operands give it another role."""
         return self.intern(LiveSite(site.name, site.op, site.scope, site.phase, role, site.stack))

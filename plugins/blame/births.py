@@ -8,8 +8,8 @@ from functools import cache, partial
 
 import numpy as np
 
-from tensorstep.core.capture.record import Op, Record, Value
-from tensorstep.core.model import NAN, Array, Role, Site
+from tensorstep.core.capture.record import Op, Provenance, Record, Value
+from tensorstep.core.model import NAN, Array, Frame, Phase, Role, Site
 from tensorstep.core.project import is_harmless
 from tensorstep.core.statistics import elements_of, statistics
 from tensorstep.core.verdict import Birth, Cause, Operand, Place
@@ -18,6 +18,7 @@ from tensorstep.plugins.blame.reasons import reason
 
 _COPY_BUDGET = 256 << 20  # bytes, over all births that are still of interest
 MOST_OPERANDS = 8
+_GONE = "This device's checks are read in batches, and an operand was gone by then."
 
 
 @dataclass
@@ -35,6 +36,7 @@ class Births:
         self._first: dict[Site, Birth] = {}
         self._times: dict[Site, int] = {}
         self._streaks: dict[Site, _Streak] = {}
+        self._abroad: dict[tuple[str, tuple[Frame, ...]], Site] = {}
         self._room = _COPY_BUDGET
 
     def note(
@@ -58,11 +60,26 @@ class Births:
             shown = (describe_operand(x, at) for x in op.operands[:MOST_OPERANDS])
             earlier = source.origin.birth.place if source else None
             birth = replace(birth, operands=tuple(shown), source=earlier)
-        birth = replace(birth, reason=reason(birth))
+        sentences = [reason(birth, source.origin.birth.kinds if source else 0)]
+        if computed and output.late and any(value.array() is None for value in op.inputs):
+            sentences.append(_GONE)
+        birth = replace(birth, reason=" ".join(filter(None, sentences)))
         inputs = [self._copy(value, computed) for value in op.inputs[:MOST_OPERANDS]]
         record = self._copy(output, cause is not Cause.LITERAL)
         record.inputs = inputs
         return self.confirm(Origin(birth, record, self._is_harmless(output.site)))
+
+    def adopt(self, entry: Value, provenance: Provenance) -> Origin:
+        """A birth in another process. Of its tensors, only the one that came from there is here."""
+        birth, here = provenance.birth, Place.of(entry)
+        place = replace(birth.place, tensor=here.tensor, step=here.step, execution=here.execution)
+        operands = tuple(Operand(None, element=operand.element) for operand in birth.operands)
+        birth = replace(birth, place=place, operands=operands, source=None)
+        record = self._copy(entry, wanted=True)
+        site = Site(entry.site.name, place.op, place.scope, Phase.INPUT, stack=provenance.stack)
+        record.site = self._abroad.setdefault((site.op, site.stack), site)
+        record.provenance = provenance
+        return self.confirm(Origin(birth, record, self._is_harmless(record.site)))
 
     def allocated(self, output: Value) -> Origin:
         birth = Birth(Place.of(output), Cause.UNINITIALISED, NAN, output.dtype)

@@ -16,7 +16,13 @@ _LONGEST_ANSWER = 4  # ops
 
 
 class Ending:
-    def __init__(self, run: Run, outputs: Outputs, is_excused: Callable[[Flow], bool]) -> None:
+    def __init__(
+        self,
+        run: Run,
+        outputs: Outputs,
+        is_excused: Callable[[Flow], bool],
+        is_absorbed: Callable[[Flow], bool],
+    ) -> None:
         self._run = run
         self._outputs = outputs
         self.returned: list[tuple[str, Record]] = []  # the outputs, if the program is a model
@@ -25,6 +31,7 @@ class Ending:
         self._tallies: set[str] = set()  # metrics and what they give: they count if shown last
         self._tallied: set[Origin] = set()
         self._is_excused = is_excused
+        self._is_absorbed = is_absorbed
 
     def note(self, op: Op, strands: list[Strand]) -> None:
         names = (strand.value.site.name for strand in strands if strand.value)
@@ -113,6 +120,8 @@ class Ending:
         is_a_part = output.repeated or (flow.kinds and not entirely)
         if self._is_excused(flow) or (known_gaps and is_a_part):
             return False
+        if not flow.kinds and flow.origin.sifted:
+            return False
         if flow.improbable:  # among others it is a probability of 0; a mean of costs is no such
             is_a_loss = flow.spread and flow.kinds == POS_INF
             return entirely and (is_a_loss or not output.repeated)
@@ -137,6 +146,7 @@ class Ending:
     def _guilty(self, record: Record) -> list[Flow]:
         flows = record.taint.flows if record.taint and record.site.name not in self._tallies else ()
         suspects = (flow for flow in flows if flow.accidental and not self._is_excused(flow))
+        suspects = (flow for flow in suspects if not self._is_absorbed(flow))
         return [flow for flow in suspects if not self._is_discarded(flow.origin, record)]
 
     def _is_discarded(self, origin: Origin, record: Record) -> bool:

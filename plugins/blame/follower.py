@@ -18,9 +18,11 @@ from tensorstep.core.model import (
     Role,
     kind_of,
 )
+from tensorstep.core.rank import RECEIVE
 from tensorstep.core.statistics import elements_of, kinds_in
 from tensorstep.core.verdict import Cause
 from tensorstep.plugins.blame.births import Births
+from tensorstep.plugins.blame.decisions import Decisions
 from tensorstep.plugins.blame.elements import Strand, reach, shadows_in, strands_in, taint_of
 from tensorstep.plugins.blame.lineage import Flow, Origin, Taint, label_of, worst
 
@@ -36,6 +38,7 @@ class Follower:
         self.births = births
         self.loss_is_finite = True  # of the backward pass that is running
         self._trace_back = trace_back
+        self.decisions = Decisions()
         self._bits: dict[str, int] = {}
 
     def follow(self, op: Op) -> list[Strand]:
@@ -48,6 +51,7 @@ class Follower:
             if isinstance(operand, Value)
             for strand in (strands_in(operand, index) if look else shadows_in(operand, index))
         ]
+        self.decisions.note(op)
         beneath = op.beneath.taint if op.beneath else None
         for output in op.outputs:
             shares: Sequence[Share]
@@ -178,7 +182,11 @@ class Follower:
         return strands
 
     def _from_outside(self, op: Op, value: Value, kinds: int) -> Flow:
-        found = self._trace_back(op, kinds, value)
+        received = op.site.op.endswith(RECEIVE)
+        found = Cause.RECEIVED if received else self._trace_back(op, kinds, value)
+        if (told := value.record.provenance) and isinstance(found, Cause):
+            origin = self.births.adopt(value, told)
+            found = Flow(origin, kinds, told.path, told.length, spread=told.spread)
         if isinstance(found, Cause):
             return self._start(self.births.note(op, value, found, kinds), op)
         return self._carry(found, op, kinds)
@@ -186,9 +194,8 @@ class Follower:
     def _bear(
         self, op: Op, output: Value, kinds: int, mask: Array | None, source: Flow | None
     ) -> Flow:
-        if op.site.role in (Role.ENTER, Role.VARIABLE) or (
-            op.site.role is Role.MOVE and not op.operands
-        ):
+        enters = op.site.role in (Role.ENTER, Role.VARIABLE) or op.site.op.endswith(RECEIVE)
+        if enters or (op.site.role is Role.MOVE and not op.operands):
             return self._from_outside(op, output, kinds)
         if garbage := self.births.garbage_read_by(op):
             return self._carry(garbage, op, kinds)
@@ -200,7 +207,7 @@ class Follower:
         if op.site.phase is not Phase.BACKWARD or not self.loss_is_finite or not flow.kinds & NAN:
             return flow
         origin = flow.origin
-        if origin.record.site.phase is Phase.BACKWARD:
+        if origin.record.site.phase is Phase.BACKWARD or origin.birth.cause is Cause.RECEIVED:
             return flow
         meant = origin.birth.cause in (Cause.LITERAL, Cause.DATA)
         if not meant and origin.record.site.stack != op.site.stack:
@@ -221,7 +228,8 @@ class Follower:
                 flows += [] if is_selection and output.dtype != "bool" else [flow]
             elif decides and flow.kinds & NAN and flow.accidental:
                 is_test = output.dtype == "bool" and not output.shape  # as in `if loss < best`
-                flows += [] if is_test else [flow]
+                is_meant = output.dtype == "bool" and self.decisions.absorbs(flow)
+                flows += [] if is_test or is_meant else [flow]
         return [(self._carry(worst(flows), op, 0), None)] if flows else []
 
     def _start(self, origin: Origin, op: Op) -> Flow:

@@ -21,6 +21,7 @@ from tensorstep.plugins.blame.finding import Finding
 from tensorstep.plugins.blame.follower import Follower
 from tensorstep.plugins.blame.lineage import Flow, Origin, worst
 from tensorstep.plugins.blame.outputs import Escape, Outputs
+from tensorstep.plugins.blame.sendings import Sendings
 from tensorstep.plugins.blame.training import Training
 
 _ONE_CHECK = 8  # records, as `isfinite(x).all()` is several ops
@@ -34,7 +35,10 @@ class Judge(Listener):
         self._follower = Follower(self._births, Arrivals(run, self._outputs).trace_back)
         self._crashes = Crashes(run, self._outputs)
         self._training = Training(run, self._follower)
-        self._ending = Ending(run, self._outputs, self._training.excuses)
+        self._ending = Ending(
+            run, self._outputs, self._training.excuses, self._follower.decisions.absorbs
+        )
+        self._sendings = Sendings(run)
         self._culprit: Origin | None = None
 
     def follow(self, op: Op) -> None:
@@ -42,6 +46,7 @@ class Judge(Listener):
             return
         strands = self._follower.follow(op)
         self._ending.note(op, strands)
+        self._sendings.note(op)
         site = op.site
         is_test = site.role is Role.DECIDE and all(not out.shape for out in op.outputs)
         if site.role is Role.CHECK or is_test:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 
-from tensorstep.core.capture.record import Record
+from tensorstep.core.capture.record import Provenance, Record
 from tensorstep.core.model import NAN, NEG_INF, Array, Phase, Role, Site, name_kinds
+from tensorstep.core.source import Sources
 from tensorstep.core.verdict import Birth, Cause
 from tensorstep.plugins.blame.branches import Branch
 
@@ -22,6 +23,7 @@ class Origin:
     harmless: bool = False  # the user has said so
     masked: bool = False  # some op has read it and given a finite result
     left_out: bool = False  # by an op that is made for that, such as nanmean
+    sifted: bool = False  # or by a selection that its own comparison decided
     checked: bool = False  # the program has asked whether it is finite
     branches: list[Branch] = field(default_factory=list)  # the first two that it decided
     differentiated: bool = False  # it has met a tensor that gradients flow through
@@ -39,7 +41,7 @@ class Origin:
         return (
             self.harmless
             or birth.cause is Cause.LITERAL
-            or (birth.cause is Cause.DATA and birth.kinds == NEG_INF)
+            or (birth.cause in (Cause.DATA, Cause.RECEIVED) and birth.kinds == NEG_INF)
         )
 
     @property
@@ -51,7 +53,7 @@ class Origin:
     def rank(self) -> tuple[int, int]:
         """Where several origins would explain a value, the lowest is blamed."""
         innocence = 3 if self.deliberate else 2 if self.log_of_zero else 0
-        return innocence or int(self.birth.cause is Cause.DATA), self.record.id
+        return innocence or int(self.birth.cause in (Cause.DATA, Cause.RECEIVED)), self.record.id
 
 
 @dataclass(frozen=True, slots=True)
@@ -101,7 +103,7 @@ class Flow:
         """Whether the program cannot have meant it. Gaps in data are meant until they spread."""
         if self.origin.harmless:
             return False
-        if self.origin.birth.cause in (Cause.LITERAL, Cause.DATA):
+        if self.origin.deliberate or self.origin.birth.cause is Cause.DATA:
             return self.spread and (bool(self.kinds & NAN) or not self.origin.deliberate)
         return True
 
@@ -128,6 +130,16 @@ class Taint:
     partial: bool = False
     masked: bool = False  # an op has read it and given a finite result
     read: bool = False
+
+    def provenance(self, sources: Sources) -> Provenance | None:
+        """None where it has no line of the user's to name."""
+        flows = [flow for flow in self.flows if flow.kinds and flow.origin.record.site.frame]
+        if not flows:
+            return None
+        flow = worst(flows)
+        stack = flow.origin.record.site.stack
+        filenames = tuple(sources.filenames.get(frame.file, "") for frame in stack)
+        return Provenance(flow.origin.birth, stack, filenames, flow.path, flow.length, flow.spread)
 
 
 def label_of(site: Site) -> str:

@@ -21,11 +21,8 @@ _BY_CAUSE = {
     Cause.UNINITIALISED: "This memory was allocated, and read before anything was written to it.",
     Cause.DATA: "The data held it already when it came into the program here.",
     Cause.LITERAL: "The program wrote it here on purpose, and nothing masked it afterwards.",
+    Cause.RECEIVED: "Another rank sent it, or finite parts overflowed as they were combined.",
     Cause.INJECTED: "It was injected in place of what this op made.",
-    Cause.PULLED: (
-        "Masking a result gives it a gradient of 0, and 0 * NaN is NaN. "
-        "Mask or replace the values before this op."
-    ),
 }
 _DERIVATIVES = {
     "sqrt": "The derivative of sqrt is infinite at 0; add a small epsilon under the root.",
@@ -43,7 +40,13 @@ _DERIVATIVES = {
 }
 
 
-def reason(birth: Birth) -> str:
+def reason(birth: Birth, source_kinds: int = 0) -> str:
+    if birth.cause is Cause.PULLED:
+        masked = "NaN" if source_kinds & NAN else "Inf"
+        return (
+            f"Masking a result gives it a gradient of 0, and 0 * {masked} is NaN. "
+            "Mask or replace the values before this op."
+        )
     if birth.cause in _BY_CAUSE:
         return _BY_CAUSE[birth.cause]
     forward, _, op = birth.place.op.rpartition("_backward.")
@@ -53,7 +56,9 @@ def reason(birth: Birth) -> str:
             return "A row that is masked entirely has nothing to normalise, and gives 0/0."
         return _arithmetic(op, birth) or "Inf - Inf, 0 * Inf and Inf / Inf are NaN."
     narrow = birth.dtype == "float16" and not birth.kinds & NAN
-    if birth.place.phase is Phase.BACKWARD and forward in _DERIVATIVES and not narrow:
+    huge = any(value is not None and 1e15 < abs(value) < math.inf for value in _elements(birth))
+    overflowed = narrow or (huge and 0 not in _elements(birth))
+    if birth.place.phase is Phase.BACKWARD and forward in _DERIVATIVES and not overflowed:
         return _DERIVATIVES[forward]
     return _optimizer(birth) or _domain(op, birth) or _arithmetic(op, birth) or _overflow(op, birth)
 

@@ -14,12 +14,14 @@ from tensorstep.core.progress import counting
 from tensorstep.core.spans import kinds_text, non_finite_counts
 from tensorstep.core.trace.trace import Trace, TraceTensor
 from tensorstep.core.verdict import Birth, Cause, Harm, Operand, Verdict
+from tensorstep.plugins.blame.ancestry import Ancestry, ancestry
 from tensorstep.plugins.blame.births import Births
 from tensorstep.plugins.blame.follower import Follower
 from tensorstep.plugins.blame.lineage import Flow, Origin, worst
 from tensorstep.plugins.blame.reasons import reason
 
 _MOST_FOLLOWED = 1 << 21  # elements; a larger tensor is followed as a whole
+_ONE_WAY = "So many ops led here that only the earliest bad operand of each was followed."
 
 
 class _Stored(Value):
@@ -43,25 +45,28 @@ class _Variables:
     """In a graph, no edge leads from the op that stores a value to those that read it later."""
 
     def __init__(self, trace: Trace) -> None:
-        self._stored: dict[str, set[str]] = defaultdict(set)  # the tensors put into each variable
+        self.stored: dict[str, set[str]] = defaultdict(set)  # the tensors put into each variable
         self._latest: dict[str, int] = {}
         for site in trace.sites:
             if site.inputs and stores(site):
-                self._stored[site.inputs[0]].update(site.inputs[1:])
+                self.stored[site.inputs[0]].update(site.inputs[1:])
 
     def sources(self, tensor: Value) -> list[int]:
         """If it reads a variable, the rows that spoilt that. Ask about each bad tensor in turn."""
         site, name = tensor.site, tensor.name
-        stored = self._stored.get((*site.inputs, name)[0], ()) if site.role is Role.ENTER else ()
+        stored = self.stored.get((*site.inputs, name)[0], ()) if site.role is Role.ENTER else ()
         rows = sorted(self._latest[source] for source in stored if source in self._latest)
         self._latest[name] = tensor.record.id
         return rows
 
 
 class Replay:
-    """Of the rows up to `last`, `bad` are those that hold NaN or Inf. `kinds` is for them all."""
+    """Of the rows up to `last`, `bad` are those that hold NaN or Inf. `kinds` is for them all.
 
-    def __init__(self, trace: Trace, last: int) -> None:
+    With `alone`, only the last row is to be explained.
+    """
+
+    def __init__(self, trace: Trace, last: int, *, alone: bool = False) -> None:
         self.births = Births()
         self._trace = trace
         self._values: dict[int, _Stored] = {}
@@ -74,9 +79,12 @@ class Replay:
         follower = Follower(self.births, _from_nowhere)
         follower.loss_is_finite = False  # not known, and so never a reason to move the blame
         variables = _Variables(trace)
-        for row in counting(self.bad.tolist(), "tensors", len(self.bad)):
+        by_edges = alone and not variables.stored
+        followed = self._followed = ancestry(trace, kinds, last) if by_edges else Ancestry(self.bad)
+        for row in counting(followed.rows.tolist(), "tensors", len(followed.rows)):
             output = self._value(row)
             sources = [*trace.inputs_of(row).tolist(), *variables.sources(output)]
+            sources = [followed.bridges[row]] if row in followed.bridges else sources
             operands = list(map(self._value, sources))
             follower.follow(Op(output.site, operands, [output]))  # type: ignore[arg-type]
 
@@ -92,8 +100,10 @@ class Replay:
         if birth.cause is Cause.LITERAL:  # whether it is masked later is not the question here
             birth = replace(birth, reason="The program wrote it here on purpose.")
         where = (tensor.step, tensor.site.frame)
-        verdict = Verdict(Harm.RESULT, headline, *where, birth, flow.path, flow.length)
-        return verdict, [] if seen else list(self._notes(flow.origin))
+        length = flow.length + self._followed.left_out
+        verdict = Verdict(Harm.RESULT, headline, *where, birth, flow.path, length)
+        notes = [] if seen else list(self._notes(flow.origin))
+        return verdict, notes + [_ONE_WAY] * (not self._followed.complete)
 
     def _as_seen_live(self, origin: Origin) -> Birth | None:
         """The run saw operands and literals that a trace may not hold."""

@@ -1,11 +1,16 @@
 """The verdict and the closing line, as Documents."""
 
 import shlex
-from collections.abc import Iterator
+import textwrap
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
 
 from tensorstep.core.document import Block, Document, Line, Source, Span, Style, Table, Text
+from tensorstep.core.errors import TensorstepError
 from tensorstep.core.extensions import View
 from tensorstep.core.model import Frame, Phase, name_kinds
+from tensorstep.core.source import is_frameworks
 from tensorstep.core.verdict import Birth, Cause, Failure, Operand, Outcome, Place, Verdict
 from tensorstep.plugins.blame.births import format_number
 from tensorstep.plugins.blame.reasons import common_name
@@ -13,6 +18,7 @@ from tensorstep.plugins.blame.why import Explanation
 
 _VERBS = {
     Cause.DATA: "Entered in",
+    Cause.RECEIVED: "Received in",
     Cause.INJECTED: "Injected into",
     Cause.LITERAL: "Written by",
     Cause.UNINITIALISED: "Allocated by",
@@ -56,20 +62,23 @@ def _verdict(verdict: Verdict, view: View) -> Iterator[Block]:
         return
     statement = list(enumerate(verdict.statement, verdict.statement_line))
     yield from _heading(
-        _VERBS.get(birth.cause, "Born in"), birth.place, statement or _source(view, birth.place)
+        _VERBS.get(birth.cause, "Born in"),
+        birth.place,
+        statement or _source(view, birth.place),
+        view,
     )
     yield Text([["  ", *line] for line in _evidence(birth)])
     ends: list[Line] = [""]
     if len(verdict.path) > 1:
         ends.append([Span("Path:", link="path"), " " + " -> ".join(_path(verdict))])
     if birth.cause is not Cause.UNINITIALISED:
-        commands = _next_commands(birth, earlier=birth.place.step != verdict.step)
+        commands = _next_commands(birth, partial(_recurs, view, verdict))
         links = [part for text in commands for part in ("    ", Span(text, Style.NAME, text))]
         ends.append([Span("In the debugger:", Style.FAINT), *links])
     yield Text(ends)
 
 
-def _next_commands(birth: Birth, *, earlier: bool) -> tuple[str, str]:
+def _next_commands(birth: Birth, recurs: Callable[[Place], bool]) -> list[str]:
     """Print the operand that is most to blame, and list what led to the op."""
     operands = [operand for operand in birth.operands if operand.place]
     if common_name(birth.place.op.rpartition(".")[2]) == "div":
@@ -77,13 +86,23 @@ def _next_commands(birth: Birth, *, earlier: bool) -> tuple[str, str]:
     operands.sort(key=lambda x: (not x.non_finite, x.place and x.place.op == "parameter"))
     shown = next((operand.place for operand in operands if operand.place), birth.place)
     node = birth.place.tensor.rpartition(":")[0] or birth.place.tensor
-    if earlier:  # a bare name would mean the latest execution
-        return f"pt {shown.tensor} -n {shown.execution}", f"li -r {node} -n {birth.place.execution}"
-    return f"pt {shown.tensor}", f"li -r {node}"
+    hints = ((f"pt {shown.tensor}", shown), (f"li -r {node}", birth.place))
+    return [f"{hint} -n {place.execution}" if recurs(place) else hint for hint, place in hints]
+
+
+def _recurs(view: View, verdict: Verdict, place: Place) -> bool:
+    """Whether the bare name may mean a later execution than this one."""
+    if verdict.culprit and verdict.culprit.step != verdict.step:
+        return True
+    if run := view.session.run:
+        return run.sites.executions(place.tensor) > place.execution + 1
+    with suppress(TensorstepError):
+        return view.session.trace.executions(place.tensor)[-1].execution > place.execution
+    return False
 
 
 def _failure(failure: Failure, view: View) -> Iterator[Block]:
-    yield from _heading("An error was raised in", failure.place, _source(view, failure.place))
+    yield from _heading("An error was raised in", failure.place, _source(view, failure.place), view)
     lines: list[Line] = []
     for number, operand in enumerate(failure.operands, 1):
         if operand.place:
@@ -98,11 +117,13 @@ def _failure(failure: Failure, view: View) -> Iterator[Block]:
     yield Text([*lines, ""])
 
 
-def _heading(verb: str, place: Place, rows: list[tuple[int, str]]) -> Iterator[Block]:
+def _heading(verb: str, place: Place, rows: list[tuple[int, str]], view: View) -> Iterator[Block]:
     forward, _, inner = place.op.partition("_backward")
     op = f"the backward of {forward}" if "_backward" in place.op else place.op
     scope = f"module {place.scope}" if place.scope[:1].isdigit() else place.scope
     notes = [scope, place.phase.value, f"step {place.step}" if place.step else ""]
+    if place.rank:
+        notes.append(f"rank {place.rank}")
     if place.iterations:
         notes.append("iteration " + " then ".join(map(str, place.iterations)))
     if inner.startswith("."):
@@ -119,9 +140,19 @@ def _heading(verb: str, place: Place, rows: list[tuple[int, str]]) -> Iterator[B
     # A graph's node is known by its name, unless its line and its op tell as much.
     if not place.file or (place.op.lower() not in place.tensor.lower() and ":" in place.tensor):
         yield Text([["  The tensor is ", _name(place), "."]])
-    # A framework's own plumbing says nothing, but a model that a library defines does.
-    if (inside := place.library) and not inside.file.startswith(("torch/", "numpy/")):
+    if (inside := place.library) and not is_frameworks(inside):
         yield Text([Span(f"  inside {inside.function}, {inside.file}:{inside.line}", Style.FAINT)])
+        if quoted := _library_source(view, inside):
+            yield Source(inside.file, quoted, inside.line)
+
+
+def _library_source(view: View, frame: Frame) -> list[tuple[int, str]]:
+    if run := view.session.run:
+        first, lines = run.sources.quote(frame)
+        return list(enumerate(textwrap.dedent("\n".join(lines)).splitlines(), first))
+    with suppress(TensorstepError, KeyError):  # there may be no trace, or no such line in it
+        return [(frame.line, view.session.trace.source[frame.file][frame.line].strip())]
+    return []
 
 
 def _source(view: View, place: Place) -> list[tuple[int, str]]:
@@ -147,13 +178,11 @@ def _evidence(birth: Birth) -> Iterator[list[str | Span]]:
             where = _brackets(_where(operand.place) if operand.place.op != "parameter" else "")
             yield ["The operand ", _name(operand.place), f"{where} {_contents(operand)}."]
     if (source := birth.source) and source.tensor != birth.place.tensor:
-        masked = ", and was masked before the loss" if birth.cause is Cause.PULLED else ""
-        kind = "NaN" if birth.cause is Cause.PULLED else "Inf"
-        yield [
-            f"The {kind} in it comes from ",
-            _name(source),
-            f"{_brackets(_where(source))}{masked}.",
-        ]
+        where = _brackets(_where(source))
+        if birth.cause is Cause.PULLED:  # from a NaN or an Inf
+            yield ["It goes back to ", _name(source), f"{where}, which was masked before the loss."]
+        else:
+            yield ["The Inf in it comes from ", _name(source), f"{where}."]
     if birth.reason:
         yield [birth.reason]
 

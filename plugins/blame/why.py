@@ -61,7 +61,8 @@ def _chosen(trace: Trace, name: str, number: int | None) -> TraceTensor:
 def _explain_tensor(tensor: TraceTensor) -> Explanation:
     label = f"{tensor.name} (execution {tensor.execution})"
     if tensor.kinds & NON_FINITE:
-        verdict, notes = Replay(tensor.trace, tensor.row).verdict(tensor.row, label)
+        replay = Replay(tensor.trace, tensor.row, alone=True)
+        verdict, notes = replay.verdict(tensor.row, label)
         return Explanation(verdict, summary="\n".join(notes) or None)
     if tensor.kinds & UNCHECKED:
         raise NotRecordedError(f"the trace does not tell whether {label} is finite")

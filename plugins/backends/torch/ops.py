@@ -17,11 +17,13 @@ from tensorstep.core.capture.watch import Watch
 from tensorstep.core.errors import describe
 from tensorstep.core.model import NON_FINITE, UNCHECKED, Array, Role
 from tensorstep.plugins.backends.torch import held, private
+from tensorstep.plugins.backends.torch.collectives import Collectives
 from tensorstep.plugins.backends.torch.late import LateValue
 from tensorstep.plugins.backends.torch.places import Places
 from tensorstep.plugins.backends.torch.plans import Plan, plan_for
 from tensorstep.plugins.backends.torch.records import Records
 from tensorstep.plugins.backends.torch.values import SUMMABLE, TorchValue, array_of, dense
+from tensorstep.plugins.backends.torch.workers import watch_workers
 
 _NO_KEYWORDS: dict[str, Any] = {}
 _NOT_TENSORS = frozenset([int, float, bool, str, type(None), torch.dtype])
@@ -40,6 +42,7 @@ class Ops(private.Mode):  # type: ignore[no-untyped-call]
         self._run = run
         self._places = places
         self._records = records
+        self._collectives = Collectives(run, places, records)
         self._plans: dict[int, Plan] = {}
         self._turn = threading.RLock()
         self._writing: set[LiveSite] = set()  # the sites of in-place ops whose checks are deferred
@@ -47,7 +50,13 @@ class Ops(private.Mode):  # type: ignore[no-untyped-call]
     def suspend(self) -> None:
         if Run.current is self._run:  # what is written out of sight would pass for an operand
             self._run.settle()
+        if self.active:
+            watch_workers(None)
         super().suspend()
+
+    def resume(self) -> None:
+        watch_workers(self._run)
+        super().resume()
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         plan = self._plans.get(id(op)) or self._plans.setdefault(id(op), plan_for(op))
@@ -67,6 +76,8 @@ class Ops(private.Mode):  # type: ignore[no-untyped-call]
                 frame: FrameType | None = sys._getframe(1)
             except ValueError:  # one of those threads
                 frame = None
+            if plan.communicates:
+                return self._collectives.call(plan, args, kwargs, frame)
             if plan.passive:
                 self._places.view(plan, frame)
                 return plan.call(*args, **kwargs)

@@ -74,6 +74,7 @@ class Plan:
     fragile: bool  # in place, and worth a copy of what it overwrites
     meets_constants: bool  # TorchScript runs it on the scalar tensors in its graphs
     routine: bool  # with finite operands, nothing about it needs care before it runs
+    communicates: bool  # with other ranks
 
     def operands(self, args: Sequence[Any]) -> Iterator[Any]:
         """The tensors and numbers that the op reads."""
@@ -120,6 +121,7 @@ def plan_for(op: Any) -> Plan:
         writes = [3, 4]  # the running statistics, which the schema does not own up to
     if namespace == "c10d" and raw.endswith("_"):
         writes, role = [0], Role.MIX
+    communicates = namespace in ("c10d", "_c10d_functional")
     first = int(bool(_IGNORES_FIRST.fullmatch(name)) or role is Role.ENTER)
     numbers = frozenset(
         index
@@ -134,7 +136,7 @@ def plan_for(op: Any) -> Plan:
         call = private.with_lazy_conjugation(call)
     return Plan(
         op, call, name, role, passive, first, numbers, writes, each, reads_out, fragile,
-        raw in _ON_CONSTANTS, routine,
+        raw in _ON_CONSTANTS, routine, communicates,
     )  # fmt: skip
 
 

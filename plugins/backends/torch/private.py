@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch.utils import _python_dispatch
+from torch.utils.data._utils import worker
 
 COMPILER_MODULE = "torch._dynamo"
 COMPILED_WRAPPER = "compile_wrapper"  # the function through which compiled code is called
@@ -16,6 +17,7 @@ TRACE_CHECK = (torch.jit._trace, "_check_trace")  # compares the constants of tw
 current_node: Callable[[], Any] = torch._C._current_autograd_node
 next_node_number: Callable[[], int] = torch._C._autograd._get_sequence_nr
 other_modes: Callable[[], int] = torch._C._len_torch_dispatch_stack
+worker_loop: Callable[..., None] = worker._worker_loop  # what a DataLoader's worker runs
 
 
 class Argument(NamedTuple):
@@ -25,6 +27,10 @@ class Argument(NamedTuple):
     keyword_only: bool
 
 
+def set_worker_loop(loop: Callable[..., None]) -> None:
+    worker._worker_loop = loop
+
+
 def node_number(node: Any) -> int:
     return node._sequence_nr()  # type: ignore[no-any-return]
 
@@ -32,6 +38,11 @@ def node_number(node: Any) -> int:
 def dispatches_itself(kind: type[torch.Tensor]) -> bool:
     """Whether a subclass, such as DTensor, runs its ops on other tensors."""
     return kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+
+
+def local_shard(tensor: torch.Tensor) -> torch.Tensor | None:
+    """This rank's part of a DTensor."""
+    return getattr(tensor, "_local_tensor", None)
 
 
 def is_view(tensor: torch.Tensor) -> bool:

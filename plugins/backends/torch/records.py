@@ -5,13 +5,15 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from itertools import count
 from types import FrameType
+from typing import Any
 
+import torch
 from torch import Tensor
 
-from tensorstep.core.capture.record import LiveSite, Op, Record, Value
+from tensorstep.core.capture.record import LiveSite, Op, Provenance, Record, Value
 from tensorstep.core.capture.run import Run
 from tensorstep.core.capture.tracer import Tracer
-from tensorstep.core.model import UNCHECKED, Array
+from tensorstep.core.model import UNCHECKED, Array, Role
 from tensorstep.plugins.backends.torch import held
 from tensorstep.plugins.backends.torch.late import Allowance, LateValue
 from tensorstep.plugins.backends.torch.places import Places
@@ -24,17 +26,20 @@ from tensorstep.plugins.backends.torch.values import (
     dense,
     kinds_of,
 )
+from tensorstep.plugins.backends.torch.workers import provenance_of
 
 Route = Callable[[Sequence[Array]], Array | None]
 
 _RUNS = count()
+_PREFIX = "tensorstep_"
 
 
 class Records:
     """A tensor's record hangs on its storage, which is stable and shared by its views."""
 
     def __init__(self, run: Run, tracer: Tracer, places: Places) -> None:
-        self.key = f"tensorstep_{next(_RUNS)}"
+        self.key = f"{_PREFIX}{next(_RUNS)}"
+        self.awaited = f"{self.key}_awaited"  # what gives a collective's result its record
         self.deferring = run.settings.defer_checks
         self.keeper = run.window.values
         self._run = run
@@ -45,7 +50,9 @@ class Records:
     def known(self, tensor: Tensor | None) -> TorchValue | None:
         if tensor is None or (plain := dense(tensor)) is None:
             return None
-        record = plain.untyped_storage().__dict__.get(self.key)
+        record = (storage := plain.untyped_storage()).__dict__.get(self.key)
+        if record is None and (receive := storage.__dict__.pop(self.awaited, None)):
+            record = receive(storage)
         return TorchValue(record, plain) if record else None
 
     def record_of(self, tensor: Tensor | None) -> Record | None:
@@ -60,7 +67,6 @@ class Records:
         """A tensor that was made out of sight enters the run here."""
         if (value := self.known(tensor)) or (plain := dense(tensor)) is None:
             return value
-        vars(plain.untyped_storage()).clear()  # of an earlier run's record
         return self.report(self._places.entry(frame), (), [plain], in_place=True)[0]
 
     def forget(self, tensors: Iterable[Tensor]) -> None:
@@ -141,6 +147,7 @@ class Records:
         probes: list[Probe | int] = []
         for slot, tensor in enumerate(outputs):
             storage, edges = tensor.untyped_storage(), inputs
+            earlier = _take_earlier_records(storage, self.key) if site.role is Role.ENTER else []
             if in_place and tensor.nbytes < storage.nbytes():
                 beneath = vars(storage).get(self.key)
                 edges = [*inputs, beneath] if beneath and beneath not in inputs else inputs
@@ -150,6 +157,8 @@ class Records:
             else:
                 record = self.add(site, slot, edges, tensor, kinds)
                 probes.append(record.kinds)
+            if record.kinds and site.role is Role.ENTER:
+                record.provenance = self._provenance(tensor, earlier)
             values.append(TorchValue(record, tensor))
         op = Op(site, operands, values, beneath, route)
         if later:
@@ -158,15 +167,22 @@ class Records:
             self._run.after(op, stored=True)
         return values
 
+    def _provenance(self, tensor: Tensor, earlier: list[Record]) -> Provenance | None:
+        """A forked worker's data set has the records that the main process gave it."""
+        if not torch.utils.data.get_worker_info():
+            return provenance_of(tensor)
+        return next((r.taint.provenance(self._run.sources) for r in earlier if r.taint), None)
+
     def _on_device(
         self, site: LiveSite, operands: Sequence[Value | float], tensor: Tensor
     ) -> Tensor | None:
         """What to check on a device in place of this output; None if the host can check it now."""
         if not tensor.is_cpu:
             return tensor
-        if self._run.settings.defer_checks:  # single numbers stay on the host beside a GPU too
-            waiting = (x.kinds & UNCHECKED for x in operands if isinstance(x, Value))
-            return tensor if tensor.dim() or any(waiting) else None
+        if self._run.settings.defer_checks:  # beside a GPU, data and counters are on the host too
+            waiting = (_is_waiting(x.record) for x in operands if isinstance(x, Value))
+            is_hosts = site.role is Role.ENTER or not (tensor.dim() or any(waiting))
+            return None if is_hosts else tensor
         source = operands[0] if operands and site.op in ("to", "copy_") else None
         if isinstance(source, TorchValue) and not source.tensor.is_cpu:  # it may not have arrived
             return source.tensor.to(tensor.dtype).expand_as(tensor)
@@ -175,12 +191,18 @@ class Records:
     def _defer(self, op: Op, outputs: list[TorchValue], probes: list[Probe | int]) -> None:
         """Until the batch is read, the op's records are UNCHECKED."""
         run, made = self._run, [value.record for value in outputs]
-        sources = (source for record in made for source in record.inputs)
-        is_known = not any(probes) and not any(s.taint or s.kinds & UNCHECKED for s in sources)
+        sources = [source for record in made for source in record.inputs]
+        if not any(isinstance(x, Probe) for x in probes) and not any(map(_is_waiting, sources)):
+            for record, kinds in zip(made, probes, strict=True):
+                record.kinds = kinds  # type: ignore[assignment]
+            if not any(probes) and not any(source.taint for source in sources):
+                return
+            first = outputs[0].tensor
+            if first.dim() and self._on_device(op.site, (), first) is None:
+                run.after(op, stored=True)  # the host's data, while its elements can be followed
+                return
         for record in made:
-            record.kinds = 0 if is_known else UNCHECKED
-        if is_known:
-            return
+            record.kinds = UNCHECKED
         if not run.deferred:
             self._allowance = Allowance()
         late = partial(LateValue, made=made, key=self.key, allowance=self._allowance)
@@ -192,6 +214,17 @@ class Records:
             self._allowance.values -= sum(value.tensor.nbytes for value in outputs)
             if self._allowance.values < 0:
                 run.settle()
+
+
+def _take_earlier_records(storage: Any, key: str) -> list[Record]:
+    """Those of other runs, from a storage that this run has not seen."""
+    if key in (records := vars(storage)):
+        return []
+    return [records.pop(name) for name in list(records) if name.startswith(_PREFIX)]
+
+
+def _is_waiting(record: Record) -> bool:
+    return bool(record.kinds & UNCHECKED)
 
 
 def _without_memory(operand: Value | float) -> Value | float:

@@ -30,7 +30,9 @@ _Memory = ctypes.c_char * (1 << 48)
 
 def dense(tensor: Tensor) -> Tensor | None:
     """The plain tensor that holds this one's elements, if it has any that can be read."""
-    if (type(tensor) not in _PLAIN and private.dispatches_itself(type(tensor))) or tensor.is_meta:
+    if type(tensor) not in _PLAIN and private.dispatches_itself(type(tensor)):
+        return None if (shard := private.local_shard(tensor)) is None else dense(shard)
+    if tensor.is_meta:
         return None
     if tensor.layout is torch.strided and not tensor.is_nested:
         try:
@@ -93,12 +95,6 @@ def all_finite(tensors: Sequence[Tensor]) -> bool:
         or not any(map(kinds_of, group))
         for (dtype, _), group in groups.items()
     )
-
-
-def read_probes(probes: Sequence[Any]) -> list[int]:
-    from tensorstep.plugins.backends.torch.probes import read_probes
-
-    return read_probes(probes)
 
 
 class TorchValue(Value):

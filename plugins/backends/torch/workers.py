@@ -1,0 +1,107 @@
+"""DataLoader workers. Each watches itself, and tells where the NaN in a batch was born."""
+
+import operator
+import sys
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+from xxhash import xxh3_64_intdigest
+
+from tensorstep.core.capture.record import Provenance
+from tensorstep.core.capture.run import Clock, Run
+from tensorstep.core.capture.settings import Settings
+from tensorstep.core.registry import Registry, unregister
+from tensorstep.plugins.backends.torch import private
+from tensorstep.plugins.backends.torch.values import array_of, dense
+
+_NEEDED = ("blame", "numpy", "torch")  # the plugins of a worker; the others serve the main process
+_DEEPEST = 4  # containers around a tensor
+
+_told: deque[tuple[int, Provenance]] = deque(maxlen=1024)  # by the fingerprint of a storage
+_parent: Settings | None = None  # a worker has it if it was forked
+
+
+def watch_workers(run: Run | None) -> None:
+    """Whether the workers that start from now on watch themselves."""
+    global _parent
+    _parent = run.settings if run else None
+    private.set_worker_loop(_watched_loop if run else private.worker_loop)
+
+
+def provenance_of(tensor: Tensor) -> Provenance | None:
+    """Of a non-finite tensor that enters the run."""
+    if not _told or not tensor.is_cpu:
+        return None
+    wanted = _fingerprint(tensor)
+    return next((known for mark, known in reversed(list(_told)) if mark == wanted), None)
+
+
+def _watched_loop(kind: Any, dataset: Any, indices: Any, batches: Any, *rest: Any) -> None:
+    registry = Registry(autoload=False)
+    for plugin in list(registry.plugins):
+        if plugin.name not in _NEEDED:
+            unregister(plugin.name)
+    launched = _parent is not None and _parent.launched  # its code has NumPy's probes already
+    harmless = _parent.harmless if _parent else ()
+    run = Run(registry, Settings(launched=launched, harmless=harmless, keep_going=True))
+    run.start(sys._getframe())
+    run.use_clock(Clock.OPTIMIZER)  # each batch is a step
+    try:
+        private.worker_loop(kind, dataset, indices, _Outbox(batches, run), *rest)
+    finally:
+        run.detach()
+
+
+class _Outbox:
+    """Stands in for the queue of batches."""
+
+    def __init__(self, queue: Any, run: Run) -> None:
+        self._queue = queue
+        self._run = run
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._queue, name)
+
+    def put(self, item: Any) -> None:
+        notes = []
+        for tensor in _tensors_in(item, _DEEPEST):
+            value = self._run.value_of(tensor)
+            taint = value.record.taint if value and tensor.is_cpu else None
+            if taint and (provenance := taint.provenance(self._run.sources)):
+                notes.append((_fingerprint(tensor), provenance))
+        if notes:  # they are heard before its tensors enter, and the loader gets the bare item
+            item = _OnArrival(operator.getitem, (_OnArrival(_hear, notes), item), 1)
+        self._queue.put(item)
+        self._run.tick(Clock.OPTIMIZER)
+
+
+class _OnArrival:
+    """It is unpickled as the result of a call."""
+
+    def __init__(self, function: Callable[..., Any], *arguments: Any) -> None:
+        self._call = function, arguments
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._call
+
+
+def _hear(notes: list[tuple[int, Provenance]]) -> None:
+    _told.extend(notes)
+
+
+def _tensors_in(item: Any, depth: int) -> Iterator[Tensor]:
+    if isinstance(item, Tensor):
+        yield from [item] if dense(item) is item else []
+    elif depth and isinstance(item, Mapping | list | tuple):
+        for member in item.values() if isinstance(item, Mapping) else item:
+            yield from _tensors_in(member, depth - 1)
+
+
+def _fingerprint(tensor: Tensor) -> int:
+    """The bytes stay the same on the way through shared and pinned memory."""
+    with private.unwatched():
+        raw = torch.empty(0, dtype=torch.uint8, device="cpu").set_(tensor.untyped_storage())
+    return xxh3_64_intdigest(array_of(raw))  # type: ignore[arg-type]
