@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from tensorstep.core.capture.record import Record
 from tensorstep.core.errors import describe
+from tensorstep.core.verdict import Stop
 
 if TYPE_CHECKING:
     from tensorstep.core.capture.recorder import Recorder
     from tensorstep.core.capture.run import Run
+
+_INCOMPLETE = 1  # the latest record may still lack its statistics
 
 
 class Filing:
     def __init__(self, run: Run) -> None:
         self.recorder: Recorder | None = None
         self._run = run
+        self._stop_listening: Callable[[], object] = lambda: None
 
     def begin(self) -> None:
         run = self._run
@@ -25,6 +29,10 @@ class Filing:
 
             self.recorder = Recorder(run.settings.output, run.settings, run.sources, run.alert)
             self._write(lambda recorder: recorder.writer.begin())
+            if run.settings.keep_last:
+                from tensorstep.core.capture.termination import before_termination
+
+                self._stop_listening = before_termination(self._terminated)
 
     def flush(self, batch: Sequence[Record]) -> None:
         self._write(lambda recorder: recorder.flush(batch, self._run.first_step_row))
@@ -38,8 +46,17 @@ class Filing:
         """The program has ended, perhaps with this error, and its last records are flushed."""
         outcome = self._run.outcome
         self._write(lambda recorder: recorder.writer.write_outcome(outcome, finished=True))
+        self._stop_listening()
         if self.recorder:
             self.recorder.close()
+
+    def rows(self) -> Mapping[int, int] | range | None:
+        """The row of each record's id, if the file can be brought up to date."""
+        try:
+            return self.recorder.rows(self._run.count) if self.recorder else None
+        except OSError as error:
+            self.lose(error)
+            return None
 
     def lose(self, error: Exception) -> None:
         if recorder := self.recorder:
@@ -49,6 +66,16 @@ class Filing:
             self._run.alert(
                 f"recording stopped in step {self._run.step} ({cause}); checking goes on"
             )
+
+    def _terminated(self, fatal: bool) -> None:
+        """The program's own handler may end the process in any way, so the steps are saved now."""
+        run = self._run
+        if fatal:
+            run.gap(f"the program was ended by SIGTERM in step {run.step}")
+            run.finish(Stop())
+        elif not run.finished:
+            self.flush(run.window.close(run.step, spare=min(len(run.window.open), _INCOMPLETE)))
+            self.note_finding()
 
     def _write(self, action: Callable[[Recorder], object]) -> None:
         try:

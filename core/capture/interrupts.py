@@ -32,7 +32,8 @@ def pausing_at_ctrl_c(run: Run) -> Iterator[None]:
             run.pause_soon("Ctrl-C")
             notice("pausing at the next op; Ctrl-C again interrupts the program")
 
-    wanted = run.session.interactive and threading.current_thread() is threading.main_thread()
+    attended = run.session.interactive and run.settings.frontend is not None
+    wanted = attended and threading.current_thread() is threading.main_thread()
     if not wanted or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
         yield
         return

@@ -1,15 +1,18 @@
 """Writes a run to its trace file, step by step."""
 
+import math
 import shutil
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
 
 from tensorstep.core.capture.batches import statistics_of_rows
+from tensorstep.core.capture.last_steps import LastSteps
 from tensorstep.core.capture.record import Record
 from tensorstep.core.capture.settings import GIB, Settings
 from tensorstep.core.model import Array, Stats
@@ -31,15 +34,20 @@ class Recorder:
         self, path: Path, settings: Settings, sources: Sources, gap: Callable[[str], None]
     ) -> None:
         self.path = path.absolute()  # the program may change directory
-        self.writer = TraceWriter(path, sources, program=settings.program, force=settings.force)
+        open_file = partial(TraceWriter, program=settings.program, rank=settings.rank)
+        self.writer: TraceWriter | LastSteps = open_file(path, sources, force=settings.force)
         self._gap = gap
         self._batches: dict[tuple[Any, int], tuple[list[Record], list[bytes]]] = {}
         self._tables: list[tuple[Array, Array]] = []  # ids of records, and their statistics
-        self._values = _ValueStream(self.writer) if settings.values else None
         self._budget = settings.disk_budget
         if self._budget is None:
             self._budget = min(10 * GIB, shutil.disk_usage(self.path.parent).free // 2)
-        self._room = self._budget
+        self._room: float = self._budget
+        if count := settings.keep_last:
+            again = partial(open_file, sources=sources, force=True)
+            budget, self._room = min(self._budget, settings.memory_budget), math.inf
+            self.writer = LastSteps(self.path, self.writer, again, count, budget, gap)
+        self._values = _ValueStream(self.writer) if settings.values else None
 
     def take(self, record: Record, array: Array) -> int:
         """Summarise a value, and store it if values are wanted. Returns its non-finite kinds."""
@@ -68,12 +76,19 @@ class Recorder:
             return
         columns = record_columns(records) | self._statistics(records)
         columns["inputs"] = [source.id for record in records for source in record.inputs]
+        if self._values:
+            columns["value"] = [record.position for record in records]
+        if isinstance(self.writer, LastSteps):
+            self.writer.hold(records, columns, first_step_row)
+            return
         columns["site"] = self.writer.site_numbers([record.site for record in records])
         forms = cast("list[Form]", [record.form for record in records])  # plain tuples are quicker
         columns["form"] = self.writer.form_numbers(forms)
-        if self._values:
-            columns["value"] = [record.position for record in records]
         self.writer.write_chunk(Columns.of(len(records), columns), first_step_row)
+
+    def rows(self, count: int) -> Mapping[int, int] | range | None:
+        """The row of each record's id in the file; None if that ends before the `count` so far."""
+        return self.writer.rows(count) if isinstance(self.writer, LastSteps) else range(count)
 
     def close(self) -> None:
         if self._values:
@@ -117,7 +132,7 @@ class Recorder:
 class _ValueStream:
     """Copies values into slabs, which a thread summarises and writes while the program goes on."""
 
-    def __init__(self, writer: TraceWriter) -> None:
+    def __init__(self, writer: TraceWriter | LastSteps) -> None:
         self._writer = writer
         self._thread = ThreadPoolExecutor(1, "tensorstep-writer")
         self._in_flight: deque[Future[Array]] = deque()

@@ -24,10 +24,9 @@ def snapshot(run: Run) -> Trace:
     records = [*run.window, *(value.record for value in at_hand.values())]
     records += [record for w in run.watches if w.listener for record in w.listener.kept()]
     kept = {record.id: record for record in records if keeper.has(record)}
-    rows: Any
-    if run.recorder and (trace := read_tstep(run.recorder.path)):
+    rows: Any = run.filing.rows()
+    if run.recorder and rows is not None and (trace := read_tstep(run.recorder.path)):
         trace.warnings.clear()  # it is unfinished because the run is
-        rows = range(trace.columns.count)
     else:
         trace, rows = _trace_of(records)
         trace.info["program"] = run.settings.program

@@ -3,6 +3,7 @@
 import dataclasses
 import struct
 from enum import Enum
+from functools import cache
 from types import UnionType
 from typing import Any, TypeVar, get_args, get_origin, get_type_hints
 
@@ -37,7 +38,7 @@ def to_fields(value: Any) -> Any:
 def from_message(kind: type[T], message: Any) -> T:
     """The inverse of to_fields."""
     fields: dict[str, Any] = {}
-    for name, hint in get_type_hints(kind).items():
+    for name, hint in _hints(kind).items():
         optional = isinstance(hint, UnionType)
         if optional and not message.HasField(name):
             fields[name] = None
@@ -46,6 +47,11 @@ def from_message(kind: type[T], message: Any) -> T:
                 get_args(hint)[0] if optional else hint, getattr(message, name)
             )
     return kind(**fields)
+
+
+@cache
+def _hints(kind: Any) -> dict[str, Any]:
+    return get_type_hints(kind)
 
 
 def _from_field(hint: Any, value: Any) -> Any:

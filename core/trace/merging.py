@@ -1,45 +1,92 @@
 """The traces of several processes as one."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from functools import cache, cached_property
+from typing import Any, TypeVar
 
 import numpy as np
 
-from tensorstep.core.model import Array
-from tensorstep.core.trace.columns import Columns
-from tensorstep.core.trace.trace import Trace
-from tensorstep.core.verdict import Outcome
+from tensorstep.core.model import Array, Site
+from tensorstep.core.trace.columns import Columns, Form
+from tensorstep.core.trace.names import Names, Reference
+from tensorstep.core.trace.trace import Trace, TraceTensor
+from tensorstep.core.verdict import Place
+
+T = TypeVar("T")
+
+
+class Lazy(Sequence[T]):
+    """A table that is loaded on first use."""
+
+    def __init__(self, load: Callable[[], Sequence[T]]) -> None:
+        self._load = cache(load)
+
+    def __len__(self) -> int:
+        return len(self._load())
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._load()[index]
+
+    def __iter__(self) -> Iterator[T]:
+        return iter(self._load())
 
 
 class MergedTrace(Trace):
     """Rows go by step, then by time. Each part is a device of its own, as in `cpu/rank1`."""
 
     def __init__(self, parts: Mapping[str, Trace]) -> None:
+        self.parts = parts
         self._parts = traces = list(parts.values())
         self._starts = np.cumsum([0, *(part.columns.count for part in traces)])
-        # Each part keeps its own order, so that inputs still come first.
-        keys = [
-            np.concatenate([np.maximum.accumulate(part.columns[name]) for part in traces])
-            for name in ("time", "step")
-        ]
-        self._order = np.lexsort(keys)
-        sites = [replace(site, device=name) for name, part in parts.items() for site in part.sites]
-        forms = [
-            form._replace(device=f"{form.device}/{name}".lstrip("/"))
-            for name, part in parts.items()
-            for form in part.forms
-        ]
-        super().__init__(sites, forms, Columns(len(self._order), self._column), self._read)
-        self.outcome = _merged({name: part.outcome or Outcome() for name, part in parts.items()})
+        columns = Columns(int(self._starts[-1]), self._column)
+        super().__init__(Lazy(self._sites), Lazy(self._forms), columns, self._read)
         self.named_by_device = True
-        self.stopped = any(part.stopped for part in traces)
-        self.info = traces[0].info | {"files": ", ".join(parts)}
+        names = list(parts)
+        shown = names if len(names) <= 8 else [*names[:2], "...", names[-1]]
+        self.info = traces[0].info | {"files": ", ".join(shown)}
         self.info.pop("rank", None)
         for part in traces:
             self.warnings += part.warnings
             for file, lines in part.source.items():
                 self.source.setdefault(file, {}).update(lines)
+
+    @cached_property
+    def names(self) -> Names:
+        culprit = self.outcome and self.outcome.verdict and self.outcome.verdict.culprit
+        return _Names(self, self._part_of(culprit) if culprit else None)
+
+    def at(self, place: Place) -> TraceTensor | None:
+        part = self._part_of(place)
+        return super().at(replace(place, tensor=f"{part}:{place.tensor}") if part else place)
+
+    def ranks(self) -> Array:
+        return np.concatenate([part.ranks() for part in self._parts])[self._order]
+
+    def _part_of(self, place: Place) -> str | None:
+        return (
+            name if (name := f"rank{place.rank}") in self.parts and "ranks" in self.info else None
+        )
+
+    def _sites(self) -> list[Site]:
+        parts = self.parts.items()
+        return [Site(**vars(s) | {"device": name}) for name, part in parts for s in part.sites]
+
+    def _forms(self) -> list[Form]:
+        return [
+            form._replace(device=f"{form.device}/{name}".lstrip("/"))
+            for name, part in self.parts.items()
+            for form in part.forms
+        ]
+
+    @cached_property
+    def _order(self) -> Array:
+        """Each part keeps its own order, so that inputs still come first."""
+        keys = [
+            np.concatenate([np.maximum.accumulate(part.columns[name]) for part in self._parts])
+            for name in ("time", "step")
+        ]
+        return np.lexsort(keys)
 
     def _read(self, row: int, index: Any) -> Array:
         position = self._order[row]
@@ -48,8 +95,9 @@ class MergedTrace(Trace):
 
     def _column(self, name: str) -> Array:
         if name == "inputs":
-            edges = np.argsort(self._order)[self._joined(name, self._starts.tolist())]
-            readers = np.repeat(np.argsort(self._order), self._joined("input_count"))
+            rows = np.argsort(self._order)
+            edges = rows[self._joined(name, self._starts.tolist())]
+            readers = np.repeat(rows, self._joined("input_count"))
             return edges[np.argsort(readers, kind="stable")]
         sizes = [len(part.sites if name == "site" else part.forms) for part in self._parts]
         offsets = np.cumsum([0, *sizes]).tolist() if name in ("site", "form") else ()
@@ -60,21 +108,17 @@ class MergedTrace(Trace):
         return np.concatenate([c + n for c, n in zip(columns, offsets, strict=False)] or columns)
 
 
-def _merged(outcomes: Mapping[str, Outcome]) -> Outcome:
-    """Of the harms, the one whose cause was born first."""
-    parts = outcomes.values()
-    verdicts = [
-        replace(part.verdict, headline=f"{name}: {part.verdict.headline}")
-        for name, part in outcomes.items()
-        if part.verdict
-    ]
-    return Outcome(
-        sum(part.ops for part in parts),
-        max(part.steps for part in parts),
-        sum(part.skipped for part in parts),
-        min(verdicts, key=lambda verdict: (verdict.culprit or verdict).step, default=None),
-        next((part.failure for part in parts if part.failure), None),
-        next((part.match for part in parts if part.match), None),
-        [birth for part in parts for birth in part.absorbed],
-        [f"{name}: {gap}" for name, part in outcomes.items() for gap in part.gaps],
-    )
+class _Names(Names):
+    """A name without a rank means that of the culprit, so that a verdict's names can be typed."""
+
+    def __init__(self, trace: Trace, device: str | None) -> None:
+        super().__init__(trace)
+        self._device = device
+
+    def parse(self, text: str) -> Reference | None:
+        found = super().parse(text)
+        if found and found.device is None and self._device:
+            sites = (self._trace.sites[n] for n in self._trace.sites_by_name[found.node])
+            if any(site.device == self._device for site in sites):
+                return found._replace(device=self._device)
+        return found

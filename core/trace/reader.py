@@ -2,61 +2,48 @@
 
 import math
 from bisect import bisect_right
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from google.protobuf.message import DecodeError
 from xxhash import xxh3_64_intdigest
 
 from tensorstep.core.dtypes import dtype_named
 from tensorstep.core.errors import TensorstepError
-from tensorstep.core.mapped import MappedFile, release
+from tensorstep.core.mapped import release
 from tensorstep.core.model import Array, Frame, Phase, Role, Site
 from tensorstep.core.trace import trace_pb2
 from tensorstep.core.trace.columns import COLUMNS, Columns, Form
-from tensorstep.core.trace.framing import (
-    BLOCK,
-    ENTRY_HEAD,
-    MAGIC,
-    PREAMBLE,
-    VERSION,
-    aligned,
-    from_message,
-)
-from tensorstep.core.trace.trace import Trace
-from tensorstep.core.verdict import Outcome
+from tensorstep.core.trace.framing import BLOCK
+from tensorstep.core.trace.outline import Outline, map_tstep, refusing_nonsense
+from tensorstep.core.trace.trace import Trace, TraceTensor
 
 _HELD_BLOCKS = 16  # that stay in memory while a value is verified
-_HELD_BYTES = 1 << 26  # that stay in memory while the entries are read
 
 
-def read_tstep(path: Path) -> Trace | None:
-    """The trace in a .tstep file; None if the path is something else."""
-    if not path.is_file():
-        return None
-    with path.open("rb") as file:
-        preamble = file.read(PREAMBLE.size)
-        if len(preamble) < PREAMBLE.size or not preamble.startswith(MAGIC):
-            return None
-        if (version := PREAMBLE.unpack(preamble)[1]) != VERSION:
-            raise TensorstepError(
-                f"{path} has trace format version {version}, and this tensorstep reads up to "
-                f"version {VERSION}; upgrade tensorstep"
-            )
-        data = MappedFile(file.fileno())
-    try:
-        return _TraceFile(path, memoryview(data)).trace
-    except (DecodeError, IndexError, ValueError) as error:
-        raise TensorstepError(f"{path} is not a valid trace: {error}") from error
+def read_tstep(path: Path, size: int | None = None) -> Trace | None:
+    """The trace in a .tstep file, or in its first bytes; None if the path is something else."""
+    data = map_tstep(path)
+    return None if data is None else _TraceFile(path, data[:size]).trace
+
+
+class _StoredTrace(Trace):
+    earlier_rows = 0
+
+    def why_no_value(self, row: int) -> str:
+        if row >= self.earlier_rows:
+            return super().why_no_value(row)
+        return f"{TraceTensor(self, row).name} is older than the steps that --keep-last kept"
+
+    def left_out(self) -> Array:
+        left_out = super().left_out()
+        left_out[: self.earlier_rows] = False
+        return left_out
 
 
 class _TraceFile:
     def __init__(self, path: Path, data: memoryview) -> None:
         self._path = path
-        self._data = data
-        self._end = PREAMBLE.size  # of the intact part
         self._frames: list[Frame] = []
         self._sites: list[Site] = []
         self._forms: list[Form] = []
@@ -66,56 +53,32 @@ class _TraceFile:
         self._blobs: list[tuple[int, trace_pb2.Blob]] = []  # with their offsets in the file
         self._blob_starts = [0]  # positions in the stream of values
         self._verified: set[int] = set()
-        self._columns = Columns(0, self._column, self._item)
-        self.trace = Trace(self._sites, self._forms, self._columns, self._read)
-        outcome, finished = None, False
-        for entry in self._entries():
-            self._take(entry)
-            if entry.HasField("outcome"):
-                outcome, finished = entry.outcome, entry.finished
-        self._columns.count = sum(chunk.count for chunk in self._chunks)
-        self._check_references()
-        self._conclude(from_message(Outcome, outcome) if outcome else Outcome(), finished)
+        outline = Outline(path, data, self._take)
+        self._data = data if self._blobs else memoryview(b"")  # a map holds a file descriptor
+        self._columns = Columns(outline.count, self._column, self._item)
+        with refusing_nonsense(path):
+            self._check_references()
+        outcome = outline.outcome
+        self.trace = trace = _StoredTrace(self._sites, self._forms, self._columns, self._read)
+        trace.outcome, trace.source, trace.info = outcome, outline.source, outline.info
+        trace.stopped = bool(outcome.verdict or outcome.match or outcome.failure)
+        trace.warnings, trace.earlier_rows = outline.warnings, outline.header.earlier_rows
 
-    def _entries(self) -> Iterator[trace_pb2.Entry]:
-        data = self._data
-        while (start := self._end + ENTRY_HEAD.size) <= len(data):
-            size, checksum = ENTRY_HEAD.unpack_from(data, self._end)
-            payload = data[start : start + size]
-            if len(payload) < size or xxh3_64_intdigest(payload) != checksum:
-                return
-            entry, end = trace_pb2.Entry.FromString(payload), start + size  # type: ignore[arg-type]
-            if entry.HasField("blob"):
-                offset = aligned(end)
-                if (end := offset + entry.blob.size) > len(data):
-                    return
-                self._blobs.append((offset, entry.blob))
-                self._blob_starts.append(self._blob_starts[-1] + entry.blob.size)
-            if end // _HELD_BYTES > self._end // _HELD_BYTES:
-                release(data)  # the parsed entries are copies
-            self._end = end
-            yield entry
-
-    def _take(self, entry: trace_pb2.Entry) -> None:
+    def _take(self, entry: trace_pb2.Entry, offset: int) -> None:
         for field, content in entry.ListFields():
             match field.name:
                 case "chunk":
                     self._chunks.append(content)
                     self._chunk_starts.append(self._chunk_starts[-1] + content.count)
+                case "blob":
+                    self._blobs.append((offset, content))
+                    self._blob_starts.append(self._blob_starts[-1] + content.size)
                 case "frames":
                     self._frames += (Frame(f.file, f.line, f.function, f.user) for f in content)
                 case "sites":
                     self._sites += map(self._site, content)
                 case "forms":
                     self._forms += (Form(f.dtype, tuple(f.shape), f.device) for f in content)
-                case "statements":
-                    for statement in content:
-                        lines = self.trace.source.setdefault(statement.file, {})
-                        lines.update(enumerate(statement.text, statement.line))
-                case "header":
-                    self.trace.info.update(
-                        program=content.program, rank=str(content.rank), producer=content.producer
-                    )
 
     def _site(self, site: trace_pb2.Site) -> Site:
         stack = tuple([self._frames[number] for number in site.stack])
@@ -123,25 +86,9 @@ class _TraceFile:
         return Site(site.name, site.op, site.scope, *kind, stack, aliases=tuple(site.aliases))
 
     def _check_references(self) -> None:
-        # The site column also proves the declared count, before anything that long is allocated.
         for name, table in (("site", self._sites), ("form", self._forms)):
             if self._columns.count and self._columns[name].max() >= len(table):
                 raise ValueError(f"a row refers to a missing {name}")
-
-    def _conclude(self, outcome: Outcome, finished: bool) -> None:
-        trace = self.trace
-        trace.outcome = outcome
-        trace.stopped = bool(outcome.verdict or outcome.match or outcome.failure)
-        if not finished:
-            outcome.ops = int(np.count_nonzero(self._columns["slot"] == 0))
-            outcome.steps = int(self._columns["step"][-1]) + 1 if self._columns.count else 0
-            outcome.gaps.append("the trace is unfinished, so the end of the run is unknown")
-            damage = f"cut off or damaged at byte {self._end}"
-            state = damage if self._end < len(self._data) else "unfinished"
-            trace.warnings.append(
-                f"{self._path} is {state}; it holds {self._columns.count} tensors "
-                f"in {outcome.steps} steps"
-            )
 
     def _column(self, name: str) -> Array:
         dtype = np.dtype(COLUMNS[name][0])
@@ -180,7 +127,8 @@ class _TraceFile:
         if number >= len(self._blobs) or position + size > self._blob_starts[number + 1]:
             raise TensorstepError(f"{self._path} is not a valid trace: a value lies outside it")
         offset = position - self._blob_starts[number]
-        whole = np.ndarray(shape, dtype, self._data, self._blobs[number][0] + offset)
+        with refusing_nonsense(self._path):
+            whole = np.ndarray(shape, dtype, self._data, self._blobs[number][0] + offset)
         keys = index if isinstance(index, tuple) else (index,)
         part = whole[keys if any(key is ... for key in keys) else (*keys, ...)]
         touched = part if part.base is not None and np.may_share_memory(part, whole) else whole

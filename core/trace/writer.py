@@ -10,6 +10,7 @@ from xxhash import xxh3_64_intdigest
 
 from tensorstep.core.errors import TensorstepError
 from tensorstep.core.model import Array, Frame, Site
+from tensorstep.core.rank import Rank
 from tensorstep.core.source import Sources
 from tensorstep.core.trace import trace_pb2
 from tensorstep.core.trace.columns import COLUMNS, Columns, Form
@@ -29,7 +30,13 @@ class TraceWriter:
     """Sites and forms are numbered as they are first seen, and written with the next chunk."""
 
     def __init__(
-        self, path: Path, sources: Sources, *, program: str = "", rank: int = 0, force: bool = False
+        self,
+        path: Path,
+        sources: Sources,
+        *,
+        program: str = "",
+        rank: Rank | None = None,
+        force: bool = False,
     ) -> None:
         try:
             if force and path.is_file() and not path.is_symlink():
@@ -49,11 +56,13 @@ class TraceWriter:
         self._lines: set[tuple[str, int]] = set()
         self._entry = trace_pb2.Entry()
         producer = f"tensorstep {version('tensorstep')}"
-        self._header = trace_pb2.Header(producer=producer, program=to_fields(program), rank=rank)
+        self.header = header = trace_pb2.Header(producer=producer, program=to_fields(program))
+        if rank:
+            header.rank, header.ranks, header.job = rank.number, rank.size, rank.job
 
     def begin(self) -> None:
         self._write(PREAMBLE.pack(MAGIC, VERSION))
-        self._write_entry(trace_pb2.Entry(header=self._header))
+        self._write_entry(trace_pb2.Entry(header=self.header))
 
     def site_numbers(self, sites: Iterable[Site]) -> list[int]:
         known = self._sites
@@ -79,8 +88,9 @@ class TraceWriter:
         self._write(data)
 
     def write_outcome(self, outcome: Outcome, *, finished: bool) -> None:
-        if outcome.verdict and outcome.verdict.frame:
-            self._add_statement(outcome.verdict.frame)
+        if verdict := outcome.verdict:
+            for frame in filter(None, (verdict.frame, verdict.culprit and verdict.culprit.library)):
+                self._add_statement(frame)
         self._entry.outcome.CopyFrom(trace_pb2.Outcome(**to_fields(outcome)))
         self._entry.finished = finished
         self._write_pending()

@@ -1,0 +1,149 @@
+"""The outcomes of a job's ranks as one, which names the rank where the harm was born."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+from tensorstep.core.model import Phase
+from tensorstep.core.verdict import Birth, Cause, Harm, Outcome, Place, Sent, Verdict
+
+_PHASES = (Phase.INPUT, Phase.FORWARD, Phase.BACKWARD, Phase.OPTIMIZER)
+_MOST_NAMED = 6
+
+
+class _Case(NamedTuple):
+    """Harm on one rank, with a birth on that rank or on another."""
+
+    harmed: int
+    verdict: Verdict
+
+    @property
+    def urgency(self) -> tuple[int, ...]:
+        verdict, place = self.verdict, self.verdict.culprit
+        born = (place.step, _PHASES.index(place.phase), place.rank) if place else (verdict.step,)
+        secondhand = place is not None and place.rank != self.harmed
+        unexplained = place is None or was_received(verdict)
+        return (unexplained, not _is_certain(verdict), *born, secondhand, self.harmed)
+
+
+def merge_ranks(outcomes: Mapping[int, Outcome], size: int) -> Outcome:
+    """`size` is the number of ranks that the job has, which may be more than are here."""
+    outcomes = dict(sorted(outcomes.items()))
+    parts = outcomes.values()
+    failures = (replace(o.failure, place=replace(o.failure.place, rank=rank))
+                for rank, o in outcomes.items() if o.failure)  # fmt: skip
+    births = [_born_on(birth, rank) for rank, o in outcomes.items() for birth in o.absorbed]
+    matches = (replace(o.match, rank=rank) for rank, o in outcomes.items() if o.match)
+    verdict = _verdict(outcomes)
+    return Outcome(
+        sum(part.ops for part in parts),
+        max(part.steps for part in parts),
+        max(part.skipped for part in parts),
+        verdict,
+        next(failures, None),
+        min(matches, key=lambda place: place.step, default=None),
+        [b for b in births if b.cause is not Cause.RECEIVED and not _is_culprit(b, verdict)],
+        _gaps(outcomes, size),
+    )
+
+
+def was_received(verdict: Verdict) -> bool:
+    return verdict.birth is not None and verdict.birth.cause is Cause.RECEIVED
+
+
+def name_ranks(ranks: Iterable[int]) -> str:
+    """As in "rank 3" and "ranks 0-2, 5"."""
+    spans: list[list[int]] = []
+    for rank in (ranks := sorted(set(ranks))):
+        if spans and spans[-1][1] == rank - 1:
+            spans[-1][1] = rank
+        else:
+            spans.append([rank, rank])
+    words = [f"{low}-{high}" if high > low else str(low) for low, high in spans]
+    rest = sum(high - low + 1 for low, high in spans[_MOST_NAMED:])
+    more = f" and {rest} more" if rest else ""
+    return f"rank{'s' * (len(ranks) > 1)} {', '.join(words[:_MOST_NAMED])}{more}"
+
+
+def _verdict(outcomes: Mapping[int, Outcome]) -> Verdict | None:
+    sent = [(rank, sent) for rank, outcome in outcomes.items() for sent in outcome.sent]
+    harms = [(rank, outcome.verdict) for rank, outcome in outcomes.items() if outcome.verdict]
+    cases = [case for rank, verdict in harms if (case := _traced(rank, verdict, sent))]
+    if not cases:
+        return None
+    verdict = min(cases, key=lambda case: case.urgency).verdict
+    if (place := verdict.culprit) is None or was_received(verdict):
+        return verdict
+    lines = defaultdict(set)  # of births in the same step
+    for other in (case.verdict.culprit for case in cases if not was_received(case.verdict)):
+        if other and other.step == place.step:
+            lines[other.file, other.line].add(other.rank)
+    born = f" It was born on {name_ranks(lines.pop((place.file, place.line)))}"
+    for (file, line), ranks in list(lines.items())[:_MOST_NAMED]:
+        born += f", and another on {name_ranks(ranks)}" + (f" at {file}:{line}" if file else "")
+    return replace(verdict, headline=f"{verdict.headline}{born}.")
+
+
+def _traced(rank: int, verdict: Verdict, sent: Collection[tuple[int, Sent]]) -> _Case | None:
+    """None if the rank took for harm what its sender knows to be meant."""
+    if not (receipt := verdict.birth):
+        return _Case(rank, verdict)
+    others = [pair for pair in sent if pair[0] != rank] if was_received(verdict) else []
+    if not others:
+        return _Case(rank, replace(verdict, birth=_born_on(receipt, rank)))
+    sender, sending = min(others, key=lambda pair: _distance(pair[1], receipt.place))
+    if sending.meant and not _is_certain(verdict):
+        return None
+    story = sending.story
+    path = (*story.path, *verdict.path)
+    traced = replace(
+        story,
+        harm=verdict.harm,
+        headline=verdict.headline,
+        step=verdict.step,
+        frame=verdict.frame,
+        birth=story.birth and _born_on(story.birth, sender),
+        path=path if len(path) <= 6 else path[:3] + path[-3:],
+        path_length=story.path_length + verdict.path_length,
+    )
+    return _Case(rank, traced)
+
+
+def _distance(sent: Sent, receipt: Place) -> tuple[int, ...]:
+    """Ranks need not run the same code, so the likeliest sending is taken."""
+    place = sent.place
+    return (
+        place.op.partition(".")[0] != receipt.op.partition(".")[0],
+        (place.file, place.line, place.phase) != (receipt.file, receipt.line, receipt.phase),
+        abs(place.step - receipt.step),
+        sent.meant,
+        abs(place.execution - receipt.execution),
+    )
+
+
+def _is_certain(verdict: Verdict) -> bool:
+    return verdict.harm is not Harm.RESULT
+
+
+def _is_culprit(birth: Birth, verdict: Verdict | None) -> bool:
+    """A rank that came to no harm itself counts the birth as absorbed."""
+    return verdict is not None and birth.times == 1 and birth.place == verdict.culprit
+
+
+def _born_on(birth: Birth, rank: int) -> Birth:
+    return replace(birth, place=replace(birth.place, rank=rank))
+
+
+def _gaps(outcomes: Mapping[int, Outcome], size: int) -> list[str]:
+    ranks_of = defaultdict(list)
+    for rank, outcome in outcomes.items():
+        for gap in outcome.gaps:
+            ranks_of[gap].append(rank)
+    gaps = [
+        gap if len(ranks) == len(outcomes) else f"{gap} ({name_ranks(ranks)})"
+        for gap, ranks in ranks_of.items()
+    ]
+    if missing := [rank for rank in range(size) if rank not in outcomes]:
+        gaps.append(f"nothing is known of {name_ranks(missing)}")
+    return gaps

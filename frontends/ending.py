@@ -1,0 +1,113 @@
+"""The end of `tensorstep run`: what is shown and written, and the exit status."""
+
+import json
+import sys
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+from tensorstep.core.capture.run import Run
+from tensorstep.core.document import Document
+from tensorstep.core.errors import FINDING, MISUSE, TensorstepError
+from tensorstep.core.registry import notice
+from tensorstep.core.source import without_our_frames
+from tensorstep.core.verdict import Stop
+from tensorstep.frontends.terminal import print_document
+
+
+class Ending:
+    """It is reached once: when the program ends, or when SIGTERM ends an unattended one."""
+
+    def __init__(self, run: Run, report: Path | None) -> None:
+        self._run = run
+        self._report = report
+        self._reached = threading.Lock()
+        self._stop_listening = lambda: None
+        if run.settings.keep_last or run.settings.rank:
+            from tensorstep.core.capture.termination import before_termination
+
+            self._stop_listening = before_termination(self._terminated)
+
+    def reach(self, error: BaseException | None) -> int:
+        self._reached.acquire()  # another thread that has it will end the process
+        try:
+            return self._conclude(error)
+        finally:
+            self._stop_listening()
+
+    def _terminated(self, fatal: bool) -> bool:
+        """True if the end is near anyway."""
+        run = self._run
+        if not fatal:
+            return False
+        if not self._reached.acquire(blocking=False):
+            return not run.paused
+        run.gap(f"the program was ended by SIGTERM in step {run.step}")
+        run.signal = run.signal or Stop()
+        run.settings.frontend = None
+        self._conclude(run.signal)
+        return False
+
+    def _conclude(self, error: BaseException | None) -> int:
+        run = self._run
+        run.finish(error)
+        if isinstance(error, TensorstepError):
+            raise error
+        self._show_failure()
+        status = 0 if error is run.signal else own_status(error)
+        show(run.ending())
+        self._offer_the_debugger(error)
+        self._point_to_the_files(run.settings.output)
+        return self._status(status)
+
+    def _show_failure(self) -> None:
+        outcome = self._run.outcome
+        if outcome.failure and not outcome.verdict:
+            show(self._run.session.render(outcome.failure))
+
+    def _offer_the_debugger(self, error: BaseException | None) -> None:
+        run = self._run
+        crashed = isinstance(error, Exception) and run.outcome.ops > 0
+        awaited = run.pause_is_due and not isinstance(error, KeyboardInterrupt)
+        unseen = (run.outcome.verdict and not run.interacted) or crashed or awaited
+        if run.session.script or (unseen and not run.signal):
+            run.pause()
+
+    def _point_to_the_files(self, trace: Path | None) -> None:
+        if trace:
+            notice(f"open the trace with: tensorstep open {trace}")
+        if path := self._report:
+            try:
+                path.write_text(json.dumps(self._run.outcome.as_json(), indent=2) + "\n")
+            except OSError as error:
+                raise TensorstepError(f"cannot write {path}: {error.strerror}") from error
+
+    def _status(self, own: int) -> int:
+        outcome = self._run.outcome
+        return (
+            MISUSE
+            if self._run.session.failed
+            else FINDING
+            if outcome.verdict or outcome.match
+            else own
+        )
+
+
+def own_status(error: BaseException | None) -> int:
+    """End as Python would."""
+    if error is None:
+        return 0
+    if not isinstance(error, SystemExit):
+        sys.excepthook(type(error), without_our_frames(error), error.__traceback__)
+    elif isinstance(error.code, int | None):
+        return error.code or 0
+    else:
+        print(error.code, file=sys.stderr)
+    return 1
+
+
+def show(document: Document) -> None:
+    with suppress(OSError, ValueError):  # the program may have closed its streams
+        sys.stdout.flush()
+    with suppress(OSError, ValueError):
+        print_document(document, sys.__stderr__ or sys.stderr)
