@@ -32,6 +32,7 @@ _WITH_ARGUMENTS = re.compile(r"(\w+)[:= ]\s*((?:\w+=)?[-+]?\.?\d.*)")
 _ARITHMETIC = (ast.BinOp, ast.UnaryOp, ast.Compare, ast.Name, ast.Constant, ast.Call, ast.Load)
 _OPERATORS = (ast.Add, ast.Sub, ast.Mult, ast.Div, ast.FloorDiv, ast.Mod, ast.Pow, ast.USub)
 _COMPARISONS = (ast.Eq, ast.NotEq, ast.Lt, ast.LtE, ast.Gt, ast.GtE)
+_DEEPEST = 100
 
 Answers = tuple[Array, Array]  # the rows that surely pass, and those that surely do not
 
@@ -46,11 +47,21 @@ def read_filter(registry: Registry, text: str) -> Filter:
         raise TensorstepError(unknown("filter", text, list(registry.filters)))
     try:
         with silenced_warnings():
-            condition = _Condition(registry, text, ast.parse(source, mode="eval").body)
+            tree = ast.parse(source, mode="eval").body
+        _require_shallow(tree)
+        condition = _Condition(registry, text, tree)
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
         cause = error.msg if isinstance(error, SyntaxError) else describe(error)
         raise TensorstepError(f"cannot read the filter {text!r}: {cause}") from None
     return condition.filter()
+
+
+def _require_shallow(tree: ast.AST) -> None:
+    level = [tree]
+    for _ in range(_DEEPEST):
+        level = [child for node in level for child in ast.iter_child_nodes(node)]
+    if level:
+        raise TensorstepError(f"a filter nests at most {_DEEPEST} levels deep")
 
 
 def _configured(filter: Filter, arguments: list[Any], keywords: dict[str, Any]) -> Filter:
