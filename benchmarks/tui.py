@@ -1,9 +1,9 @@
-"""How soon the full-screen frontend answers on a trace of a million ops, in a pseudo-terminal.
+"""How soon the full-screen frontend answers on traces of a million ops, in a pseudo-terminal.
 
     python benchmarks/tui.py [--folder DIR]
 
 A figure is the median of five, from the key to the last byte of the picture that answers it. The
-exit status is 1 if a target is missed.
+exit status is 1 if the slowest of the five misses a target.
 """
 
 import argparse
@@ -15,12 +15,15 @@ from pathlib import Path
 from statistics import median
 
 import pexpect
-from commands import NODE, SITES, STEPS, model_sites, write_steps
+from commands import CHAIN, NODE, SITES, STEPS, model_sites, write_steps
 
 SIZE = (50, 160)
 TIMES = 5
 QUIET = 0.3  # seconds without output, after which a picture is complete
 HOME, END, PAGE_UP, PAGE_DOWN, CLEAR = "\x1b[H", "\x1b[F", "\x1b[5~", "\x1b[6~", "\x15"
+
+# Names, steps, and the target for the first screen.
+TRACES = {"million.tstep": (SITES, STEPS, 0.6), "many-names.tstep": (CHAIN, 10, None)}
 
 # What is measured, the keys that prepare for it, and its keys.
 KEYS = [
@@ -33,6 +36,7 @@ KEYS = [
     ("completing a command", f"\x03{CLEAR}list_", "\t"),
     ("completing any tensor", f"\x03{CLEAR}pt ", "\t"),
     ("completing one tensor", f"\x03{CLEAR}pt {NODE}", "\t"),
+    ("completing in backticks", f"\x03{CLEAR}ev `", "\t"),
     ("completing part of a name", f"\x03{CLEAR}pt 50.mlp", "\t"),
 ]
 STEPPED = "import numpy as np\nx = np.ones(8)\nfor _ in range(100):\n    x = np.sqrt(x + 1)\n"
@@ -60,15 +64,15 @@ def answer(child, keys):
     return seconds
 
 
-def first_screen(folder):
+def first_screen(folder, name):
     began = time.perf_counter()
-    with start(folder, "open", "million.tstep") as child:
+    with start(folder, "open", name) as child:
         child.expect_exact("layers.1.mlp/linear_0:0")
         return time.perf_counter() - began
 
 
 def report(name, times, target):
-    missed = target is not None and median(times) > target
+    missed = target is not None and max(times) > target
     verdict = f"target {target * 1000:.0f} ms{', MISSED' * missed}" if target else ""
     print(f"  {name:28}{median(times) * 1000:6.0f} ms, at most {max(times) * 1000:4.0f}  {verdict}")
     return missed
@@ -81,16 +85,19 @@ def main():
     with tempfile.TemporaryDirectory() as temporary:
         folder = (kept or Path(temporary)).absolute()
         folder.mkdir(exist_ok=True)
-        if not (folder / "million.tstep").exists():
-            write_steps(folder / "million.tstep", model_sites(SITES), STEPS)
-        print(f"{SITES * STEPS:,} ops, on {SIZE[1]} x {SIZE[0]} characters")
-        first_screen(folder)
-        missed = [report("the first screen", [first_screen(folder) for _ in range(TIMES)], 0.6)]
-        with start(folder, "open", "million.tstep") as child:
-            child.expect_exact("layers.1.mlp/linear_0:0")
-            for name, before, keys in KEYS:
-                times = [(answer(child, before), answer(child, keys))[1] for _ in range(TIMES)]
-                missed.append(report(name, times, 0.05))
+        print(f"On {SIZE[1]} x {SIZE[0]} characters")
+        missed = []
+        for name, (sites, steps, target) in TRACES.items():
+            if not (folder / name).exists():
+                write_steps(folder / name, model_sites(sites), steps)
+            print(f"{sites * steps:,} ops of {sites:,} names")
+            times = [first_screen(folder, name) for _ in range(1 + TIMES)][1:]
+            missed.append(report("the first screen", times, target))
+            with start(folder, "open", name) as child:
+                child.expect_exact("layers.1.mlp/linear_0:0")
+                for what, before, keys in KEYS:
+                    times = [(answer(child, before), answer(child, keys))[1] for _ in range(TIMES)]
+                    missed.append(report(what, times, 0.05))
         print("A paused program")
         (folder / "stepped.py").write_text(STEPPED)
         with start(folder, "run", "--step", "stepped.py") as child:

@@ -2,10 +2,11 @@
 
 import argparse
 import gc
+import io
 import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import NoReturn
 
@@ -221,6 +222,9 @@ def _open(registry: Registry, args: argparse.Namespace) -> int:
     session = Session(registry, trace, script=args.commands)
     for warning in session.trace.warnings:
         notice(warning)
+    if isinstance(sys.stdin, io.TextIOWrapper) and not (sys.stdin.closed or sys.stdin.isatty()):
+        with suppress(io.UnsupportedOperation):  # a caller of main has read from it
+            sys.stdin.reconfigure(encoding="utf-8", errors=sys.stdin.errors, newline=None)
     session.opening = ["lt"]
     if args.other is not None:
         with showing_progress(f"comparing with {args.other}"):

@@ -241,7 +241,7 @@ def operands_in(columns: Columns) -> tuple[memoryview, memoryview]:
 
 def _adjacency(counts: Array, ends: Array) -> tuple[memoryview, memoryview]:
     """As memoryviews, whose items cost a fraction of an array's."""
-    return starts_of(counts).data, np.require(ends, np.int64, "AC").data
+    return starts_of(counts).data, np.require(ends, np.int64, ["A", "C"]).data
 
 
 _GRAPHS: WeakKeyDictionary[Trace, tuple[_DeclaredGraph, _RecordedGraph]] = WeakKeyDictionary()

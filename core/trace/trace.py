@@ -303,7 +303,7 @@ class TraceTensor(Tensor):
     @property
     def time(self) -> float:
         """Seconds since the run began."""
-        return float(self.trace.columns["time"][self.row])
+        return float(self.trace.columns.at("time", self.row))
 
     @property
     def dtype(self) -> str:
@@ -328,7 +328,7 @@ class TraceTensor(Tensor):
 
     @property
     def has_value(self) -> bool:
-        return self._column("value") >= 0
+        return bool(self.trace.columns.at("value", self.row) >= 0)
 
     @property
     def kinds(self) -> int:

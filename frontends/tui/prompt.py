@@ -77,8 +77,11 @@ def _candidates(browser: Browser, line: str, word: str) -> list[str]:
         return [*session.complete(line), *(own for own in OWN_COMMANDS if own.startswith(word))]
     if word.startswith(("-", '"')):
         return session.complete(line)
-    if head not in browser.words:
+    part = word.rpartition("`")[2] if word.count("`") % 2 else word  # of a name
+    if (head := line.removesuffix(part)) not in browser.words:
         browser.words[head] = session.complete(head)
     names = browser.words[head]
     found = [name for name in names if name.startswith(word)]
-    return found or [name for name in names if word in name] or session.complete(line)
+    if not found and ":" in part:  # it may name a side, as in b:
+        found = session.complete(line)
+    return found or [name for name in names if part in name] or session.complete(line)

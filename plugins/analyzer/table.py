@@ -52,7 +52,7 @@ class _Row:
 
     def size(self) -> str:
         tensor = self.tensor
-        size = tensor.trace.columns["dump_size"][tensor.row]
+        size = tensor.trace.columns.at("dump_size", tensor.row)
         size = size if size >= 0 else _bytes_in(tensor.form)
         return format_size(float(size)) if size >= 0 else ""
 
@@ -101,6 +101,8 @@ def tensor_table(tensors: Tensors, headers: Sequence[str], view: View, needed: s
     widths = {header: _width(header, tensors, sample) for header in _useful(headers, tensors)}
     widths = fitted(widths, view, "Tensor", (h for h in _DISPENSABLE if h != needed))
     cells = [_COLUMNS[header].cell for header in widths]
+    if "Tensor" in widths and "Execution" in widths:  # one link to a tensor is enough
+        cells[list(widths).index("Execution")] = lambda row: str(row.tensor.execution)
 
     def cells_at(index: int) -> list[str | Span]:
         row = _Row(tensors[index], pairing)
@@ -160,8 +162,12 @@ def extremes_of(tensors: Tensors) -> tuple[Array, Array, Array]:
 
 def _useful(headers: Sequence[str], tensors: Tensors) -> list[str]:
     columns, rows = tensors.trace.columns, tensors.rows
-    has_values = (columns["value"][rows] >= 0).any()
-    empty = () if has_values or not np.isnan(columns["min"][rows]).all() else (*_FIGURES, "Zeros")
+    has_figures = (
+        any(t.has_value or not np.isnan(columns.at("min", t.row)) for t in tensors[:_SAMPLE])
+        or (columns["value"][rows] >= 0).any()  # whole columns only where the first rows say no
+        or not np.isnan(columns["min"][rows]).all()
+    )
+    empty = () if has_figures else (*_FIGURES, "Zeros")
     return [h for h in headers if h not in empty and (h != "Step" or columns["step"].any())]
 
 

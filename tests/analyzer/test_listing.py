@@ -145,3 +145,11 @@ def test_steps_are_counted_as_the_run_counted_them(bench):
     for step in range(3):  # the last only samples from the trained model
         bench.add("x", step=step)
     assert bench.data("summary")["steps"] == bench.data("run_info")["steps"] == 2
+
+
+def test_the_execution_is_shown_where_the_step_does_not_tell_it(bench):
+    for name, step in (("once", 0), ("once", 1), ("twice", 1), ("twice", 1)):
+        bench.add(name, step=step)
+    assert "Execution" not in bench("lt -n once")
+    rows = [line.split()[1:3] for line in bench("lt -n twice").splitlines()[2:]]
+    assert rows == [["1", "0"], ["1", "1"]]

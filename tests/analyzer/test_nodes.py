@@ -1,6 +1,7 @@
 import pytest
 
 from tensorstep.core.model import Frame, Phase, Role
+from tensorstep.core.trace.names import MOST_SCANS
 
 
 @pytest.fixture
@@ -144,3 +145,15 @@ def test_every_link_works(run, line):
     assert len(links) > 1
     for link in links - {None}:
         assert run(link)
+
+
+def test_the_answers_stay_the_same_once_an_index_gives_them(bench):
+    for step in range(2):
+        for number in range(3 * MOST_SCANS):
+            row = step * 3 * MOST_SCANS + number
+            bench.add(f"n{number}", reads=[row - 1, row - 1][: 2 * bool(row)], step=step)
+    for number in range(3 * MOST_SCANS - 1):
+        rows = bench.trace.executions(f"n{number}").rows.tolist()
+        assert rows == [number, number + 3 * MOST_SCANS]
+        readers = bench.data(f"ni -n 1 n{number}")["recipients"]
+        assert [(r["node"], r["execution"]) for r in readers] == [(f"n{number + 1}", 1)]

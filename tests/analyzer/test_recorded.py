@@ -1,5 +1,6 @@
 """`why NAME`, the Python interface and folders, on traces of NumPy programs."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -95,3 +96,11 @@ def test_a_damaged_file_in_a_folder_costs_only_itself(folder, tmp_path):
         ts.open(tmp_path)
     shutil.copy(folder / "good.tstep", tmp_path)
     assert "lost.tstep is not a trace" in str(execute(tmp_path, "why").document)
+
+
+def test_a_piped_script_is_utf_8_with_any_line_ends_in_any_locale(folder):
+    command = [sys.executable, "-m", "tensorstep", "open", folder / "good.tstep"]
+    locale = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    script = "\ufeff# first\rev len('café')\r\nev 2\r".encode()
+    done = subprocess.run(command, input=script, env=locale, capture_output=True)
+    assert (done.returncode, done.stdout) == (0, b"4\n2\n")

@@ -112,6 +112,7 @@ def test_completion(tui):
         ("lt -f has_inf_", "lt -f has_inf_or_nan"),
         ("pt sq", "pt sqrt:0"),
         ("hist qrt", "hist sqrt:0"),
+        ("ev abs(`qrt", "ev abs(`sqrt:0`"),
     ]:
         tui.press("Ctrl-U", typed, "Tab").until(
             lambda completed=completed: prompt(tui) == completed
