@@ -68,7 +68,7 @@ class Judge(Listener):
         self._convict(self._training.skipped())
 
     def model_called(self, *, training: bool) -> None:
-        if self._training.doubted and self._run.clock is Clock.OPTIMIZER:  # it went on without
+        if self._run.clock is Clock.OPTIMIZER and self._training.went_on_without_update():
             self.skipped()
             self._run.tick(Clock.OPTIMIZER)
         self._training.in_training, self._training.doubted = training, False

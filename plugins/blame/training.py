@@ -64,6 +64,17 @@ class Training:
             self._suspect, self.doubted = flow, True
             self._follower.loss_is_finite &= is_gradient
 
+    def went_on_without_update(self) -> bool:
+        """Asked at the model's next call. A library may check each loss only for its log."""
+        if (
+            not self.doubted
+            or not self._losses
+            or (self._suspect and self._suspect.origin.branches)
+        ):
+            return self.doubted
+        held = (value for tracer in self._run.tracers.values() for value in tracer.variables())
+        return not self.loss_behind([value.record for value in held if value.op == "gradient"])
+
     def loss_behind(self, gradients: Sequence[Record]) -> Finding | None:
         """The non-finite loss that these gradients come from, unless the program cleaned them."""
         pending, seen = list(gradients) if self._losses else [], set()

@@ -48,8 +48,7 @@ class Ops(private.Mode):  # type: ignore[no-untyped-call]
         self._writing: set[LiveSite] = set()  # the sites of in-place ops whose checks are deferred
 
     def suspend(self) -> None:
-        if Run.current is self._run:  # what is written out of sight would pass for an operand
-            self._run.settle()
+        self._records.allowance.operands = 0  # what is written out of sight would pass for one
         if self.active:
             watch_workers(None)
         super().suspend()

@@ -29,17 +29,14 @@ class Probe(NamedTuple):
 def probe(run: Run, record: Record, tensor: Tensor, kinds: int | None) -> Probe | int:
     """An int is an answer that needs no device. `kinds` is given where it is known."""
     filed = record.site.filed
-    if not tensor.numel():
-        record.stats = Stats(0, 0, 0, 0) if filed else None
-        return kinds or 0
-    if not filed and (kinds is not None or not _is_inexact(tensor)):
+    if not filed and (kinds is not None or not tensor.numel() or not _is_inexact(tensor)):
         return kinds or 0
     if tensor.requires_grad:
         tensor = tensor.detach()
     stream = current_stream(tensor)
     if not filed:
         return Probe(stream, _ends(tensor), _kinds_between)
-    if run.settings.values or tensor.is_quantized:
+    if run.settings.values or tensor.is_quantized or not tensor.numel():
         return Probe(stream, (), partial(_file, run, record, _copy_to_host(tensor)))
     chunks = _in_memory_order(tensor).reshape(-1).split(_CHUNK)  # type: ignore[no-untyped-call]
     figures = [figure for chunk in chunks for figure in _figures(chunk)]

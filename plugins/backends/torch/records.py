@@ -45,7 +45,7 @@ class Records:
         self._run = run
         self._tracer = tracer
         self._places = places
-        self._allowance = Allowance()
+        self.allowance = Allowance()
 
     def known(self, tensor: Tensor | None) -> TorchValue | None:
         if tensor is None or (plain := dense(tensor)) is None:
@@ -204,15 +204,15 @@ class Records:
         for record in made:
             record.kinds = UNCHECKED
         if not run.deferred:
-            self._allowance = Allowance()
-        late = partial(LateValue, made=made, key=self.key, allowance=self._allowance)
+            self.allowance = Allowance()
+        late = partial(LateValue, made=made, key=self.key, allowance=self.allowance)
         operands = [
             late(x) if isinstance(x, TorchValue) else _without_memory(x) for x in op.operands
         ]
         run.defer(self._tracer, Op(op.site, operands, list(map(late, outputs)), op.beneath), probes)
         if op.site.filed and run.settings.values:
-            self._allowance.values -= sum(value.tensor.nbytes for value in outputs)
-            if self._allowance.values < 0:
+            self.allowance.values -= sum(value.tensor.nbytes for value in outputs)
+            if self.allowance.values < 0:
                 run.settle()
 
 
