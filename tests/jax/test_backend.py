@@ -1,13 +1,16 @@
 """Compiled code under ts.watch, ts.record and ts.debug."""
 
+import pickle
 import threading
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 from flax import nnx
 from jax import lax
+from jax._src import core
 from jax.experimental import io_callback
 
 import tensorstep as ts
@@ -262,3 +265,49 @@ def test_a_long_while_loop_is_passed_over_up_to_its_birth(monkeypatch, birth):
     culprit = verdict_of(program).culprit
     assert (culprit.op, culprit.iterations, culprit.execution) == ("sqrt", (birth,), birth)
     assert len(calls) < 2_000
+
+
+def test_jax_is_left_as_it_was_found():
+    def patched():
+        return core.TracingContext.is_top_level, core.OpaqueTraceState.__init__
+
+    with ts.watch():
+        during = patched()
+        with ts.watch():
+            recur(X)
+        assert patched() == during
+    assert [function.__module__ for function in patched()] == [core.__name__] * 2
+
+
+def test_an_optimizer_outside_jit_makes_one_step_of_each_gradient(tmp_path):
+    gradient, optimizer, w = jax.jit(jax.grad(jnp.sum)), optax.adam(0.1), jnp.ones(2)
+    state = optimizer.init(w)
+    with ts.record(tmp_path / "run.tstep"):
+        for _ in range(5):
+            updates, state = optimizer.update(gradient(w), state)
+            w = optax.apply_updates(w, updates)
+    assert ts.open(tmp_path / "run.tstep").outcome.steps == 5
+
+
+def descend(params):
+    return jax.tree.map(jnp.subtract, params, jax.grad(lambda p: jnp.linalg.norm(p["w"]))(params))
+
+
+@pytest.mark.parametrize("step", [descend, jax.jit(descend), jax.jit(descend, donate_argnums=0)])
+@pytest.mark.parametrize("saves", [False, True])
+def test_a_parameter_that_the_last_update_spoils_is_harm(step, saves):
+    saved = []
+    with pytest.raises(ts.HarmError) as caught, ts.watch():
+        params = step({"w": jnp.zeros(3)})
+        saved += [pickle.dumps(params)] if saves else []
+        jnp.ones(2).sum()
+    assert caught.value.verdict.headline.startswith("NaN reached the parameter params.w")
+    assert not saved
+
+
+def test_a_spoilt_parameter_may_be_read_while_the_old_one_is_kept():
+    with ts.watch():
+        params = {"w": jnp.zeros(3)}
+        proposed = jax.jit(descend)(params)
+        assert "nan" in str(proposed)
+        assert params["w"].sum() == 0

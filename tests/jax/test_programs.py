@@ -37,3 +37,9 @@ def test_a_healthy_program_raises_no_alarm_and_does_not_notice(shell, path):
     assert (ran.status, ran.outcome["culprit"], ran.outcome["gaps"]) == (0, None, []), ran.err
     assert ran.outcome["absorbed"] > 0
     assert (ran.out, ran.err.splitlines()[:-1]) == (plain.out, plain.err.splitlines())
+
+
+def test_keras_names_the_weight_that_was_spoilt(shell, monkeypatch):
+    monkeypatch.setenv("KERAS_BACKEND", "jax")
+    ran = shell.run(Path(__file__).parent / "programs" / "keras_rmse_of_a_perfect_fit.py")
+    assert re.search(r"reached the parameter sequential/dense/(kernel|bias) ", ran.err), ran.err

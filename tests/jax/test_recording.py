@@ -1,9 +1,13 @@
 """What a trace of compiled code holds."""
 
+import linecache
+
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from flax import nnx
 from jax import lax
 
 import tensorstep as ts
@@ -111,3 +115,59 @@ def test_each_iteration_has_an_edge_to_the_stacked_output(tmp_path):
     trace, _ = recorded(tmp_path / "run.tstep", lambda: program(xs), values=True)
     sources = [(t.name, t.execution) for t in trace.tensors[-1].inputs]
     assert sources == [("scan/exp:0", number) for number in range(20)]
+
+
+class Linen(nn.Module):
+    @nn.compact
+    def __call__(self, x):
+        return nn.Dense(2, name="head")(nn.relu(nn.Dense(4, name="up")(x)))
+
+
+class Nnx(nnx.Module):
+    def __init__(self, rngs):
+        self.up, self.head = nnx.Linear(3, 4, rngs=rngs), nnx.Linear(4, 2, rngs=rngs)
+
+    def __call__(self, x):
+        return self.head(nnx.relu(self.up(x)))
+
+
+def linen_with_arguments(x):
+    model = Linen().init(jax.random.key(0), x)
+    return jax.jit(Linen().apply)(model, x)
+
+
+def linen_in_a_closure(x):
+    model = Linen().init(jax.random.key(0), x)
+    return jax.jit(lambda x: Linen().apply(model, x))(x)
+
+
+def nnx_module(x):
+    model = Nnx(nnx.Rngs(0))
+    return nnx.jit(Nnx.__call__)(model, x)
+
+
+@pytest.mark.parametrize(
+    ("program", "root", "module"),
+    [
+        (linen_with_arguments, "model.params", Linen),
+        (linen_in_a_closure, "model.params", Linen),
+        (nnx_module, "model", Nnx),
+    ],
+)
+def test_a_jitted_model_has_edges_parameters_scopes_and_lines(tmp_path, program, root, module):
+    x = normal(5, 3)
+    trace, result = recorded(tmp_path / "run.tstep", lambda: program(x), values=True)
+    np.testing.assert_array_equal(trace.tensors[-1].value(), result)
+    pending, behind = [trace.tensors[-1]], {}
+    while pending:
+        tensor = pending.pop()
+        behind[tensor.name] = tensor
+        pending += [] if tensor.op == "parameter" else tensor.inputs
+    paths = {f"{root}.{layer}.{leaf}" for layer in ("up", "head") for leaf in ("kernel", "bias")}
+    assert {name for name, tensor in behind.items() if tensor.op == "parameter"} == paths
+    [product] = [t for t in behind.values() if t.op == "dot_general" and t.shape == (5, 4)]
+    data, kernel = product.inputs
+    assert (data.op, kernel.name) == ("input", f"{root}.up.kernel")
+    np.testing.assert_allclose(product.value(), data.value() @ kernel.value(), atol=1e-6)
+    assert product.site.scope == f"{module.__name__}/up"
+    assert "up" in linecache.getline(__file__, product.site.frame.line)

@@ -122,6 +122,13 @@ class Body:
         contexts = (node.context for node in self.all_nodes)
         return any(context.differentiated and not context.transposed for context in contexts)
 
+    @cached_property
+    def parameters(self) -> list[int]:
+        """The positions of the arguments that a differentiated function reads."""
+        nodes = (x for x in self.nodes if x.context.differentiated and not x.context.transposed)
+        read = {register for node in nodes for register in node.inputs}
+        return [position for position, x in enumerate(self.arguments) if x in read]
+
     def holds_floats(self, register: int) -> bool:
         dtype = getattr(self.avals[register], "dtype", None)
         return isinstance(dtype, np.dtype) and is_inexact(dtype)

@@ -13,7 +13,7 @@ from tensorstep.core.capture.record import LiveSite, Op
 from tensorstep.core.capture.run import Run
 from tensorstep.core.faults import explain
 from tensorstep.core.model import Role
-from tensorstep.plugins.backends.jax import copies, primitives, private
+from tensorstep.plugins.backends.jax import copies, primitives, private, variables
 from tensorstep.plugins.backends.jax.bodies import Body, Node, Reader
 from tensorstep.plugins.backends.jax.calls import Calls
 from tensorstep.plugins.backends.jax.places import Context, Places
@@ -33,6 +33,7 @@ class _Place:
     node: Node | None = None
     body: Body | None = None
     function: Hashable = None  # if it is a jitted function of the program's
+    parameters: dict[int, LiveSite] | None = None  # by the position of an operand
 
 
 class _Execution:
@@ -117,7 +118,9 @@ class Eager:
     ) -> list[Any]:
         place = self._place(primitive, tensors, params)
         self._keep_time(place, tensors)
+        self._name_parameters(place, tensors)
         entries = self._entries(tensors, place.context)
+        self._training.called(place.context, place.body, entries, params)
         if place.body is not None:
             outputs = self._call(place.body, entries, params, execution)
         else:
@@ -139,8 +142,6 @@ class Eager:
         self, body: Body, entries: Sequence[Entry], params: Params, execution: _Execution
     ) -> list[Any]:
         tensors = list(map(tensor_of, entries))
-        if "name" in params:
-            self._training.name(entries, private.argument_names(params["jaxpr"].jaxpr))
         donated = [i for i, gives in enumerate(params.get("donated_invars", ())) if gives]
         entries = list(entries)
         for position in donated:
@@ -169,6 +170,20 @@ class Eager:
             self._in_forward_pass = context.differentiated and not (body and body.trains)
         elif place.function:
             self._training.function_called(place.function)
+
+    def _name_parameters(self, place: _Place, tensors: Sequence[Any]) -> None:
+        """Which operands they are is found out at the first call."""
+        if place.parameters is None:
+            place.parameters = {}
+            new = (x for x in tensors if isinstance(x, jax.Array) and not self._reporter.known(x))
+            if next(new, None) is not None or (place.function and self._run.recorder):
+                paths = variables.parameter_paths(self._run.sources)
+                for position, tensor in enumerate(tensors):
+                    if path := paths.get(id(tensor)):
+                        place.parameters[position] = self._places.parameter(path, place.context)
+        for position, site in place.parameters.items():
+            if site.filed or not self._reporter.known(tensors[position]):
+                self._reporter.parameter(tensors[position], site)
 
     def _entries(self, tensors: Sequence[Any], context: Context) -> list[Entry]:
         known, entry = self._reporter.known, self._reporter.entry

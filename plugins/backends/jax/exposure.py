@@ -102,7 +102,7 @@ def size_of_values(body: Body, *, stacked: bool) -> int:
                 times = node.eqn.params.get("length") or node.eqn.params["mesh"].size
                 size += times * size_of_values(node.bodies[0], stacked=stacked)
         body.memo[size_of_values, stacked] = size
-    return size  # type: ignore[no-any-return]
+    return size
 
 
 def views_in(body: Body, *, of_arguments: bool = True) -> set[Node]:
@@ -123,7 +123,7 @@ def views_in(body: Body, *, of_arguments: bool = True) -> set[Node]:
             views.add(node)
             if node.name in _VIEWS[:2] or source in strided:
                 strided.add(output)
-    return views  # type: ignore[no-any-return]
+    return views
 
 
 def view(node: Node, operand: Any) -> Array:

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
 from tensorstep.core.capture.record import LiveSite, Op, Value
 from tensorstep.core.model import NAN, Array, Phase, Role, Stats
-from tensorstep.plugins.backends.jax import exposure, primitives, private, summaries
+from tensorstep.plugins.backends.jax import exposure, primitives, private, summaries, variables
 from tensorstep.plugins.backends.jax.bodies import FILL, Body, Node
 from tensorstep.plugins.backends.jax.control import Caller, ControlFlow
 from tensorstep.plugins.backends.jax.exposure import Known
@@ -47,14 +48,16 @@ class Interpreter:
         if (found := body.memo.get("constants")) is None:
             found = body.memo["constants"] = {}
             readers = {x: node for node in reversed(body.nodes) for x in node.inputs}
+            paths = cache(partial(variables.parameter_paths, self._run.sources))
             for register, content in body.constants.items():
-                reader = readers.get(register)
-                site = reader and partial(self.input_site, reader, register)
-                found[register] = self._reporter.entry(content, site) if site else content
+                found[register], reader = content, readers.get(register)
+                if reader and isinstance(content, jax.Array) and (path := paths().get(id(content))):
+                    site = self._places.parameter(path, reader.context)
+                    found[register] = self._reporter.parameter(content, site)
+                elif reader:
+                    input_site = partial(self._places.site, "input", Role.ENTER, reader.context)
+                    found[register] = self._reporter.entry(content, partial(input_site, register))
         return found
-
-    def input_site(self, reader: Node, which: int) -> LiveSite:
-        return self._places.site("input", Role.ENTER, reader.context, which)
 
     def run(
         self, body: Body, arguments: Sequence[Entry], known: Known | None, *, inside: bool = False
@@ -163,7 +166,7 @@ class Interpreter:
             identity = node.site.name, which
             site = self._places.site("slice", Role.MOVE, node.context.within(node.name), identity)
             memo["piece", which] = site
-        return site  # type: ignore[no-any-return]
+        return site
 
 
 def _route(eqn: Any, tensors: Sequence[Any], stand_ins: Sequence[Array]) -> Array | None:

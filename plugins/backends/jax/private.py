@@ -1,4 +1,4 @@
-"""Every private interface of JAX that the backend uses."""
+"""Every private interface of JAX and Keras that the backend uses."""
 
 from __future__ import annotations
 
@@ -32,6 +32,9 @@ _LINEARIZERS = ("_pjit_linearize", "_scan_linearize")
 # These go past the current trace if it is the outermost one.
 _SHORTCUTS = (pjit._run_python_pjit.__code__, jax.device_put.__code__)
 
+_IS_TOP_LEVEL: Callable[[Any], bool] = core.TracingContext.is_top_level
+_REMEMBER_TRACE = core.OpaqueTraceState.__init__
+
 source_info = source_info_util.current
 
 
@@ -55,6 +58,7 @@ class Ambient(core.EvalTrace):  # type: ignore[misc]
         self.handler: Handler | None = handler
         self._outer, self._previous = Ambient.innermost, core.trace_ctx.trace
         Ambient.innermost = self
+        _pass_for_evaluation(wanted=True)
         core.trace_ctx.set_trace(self)
 
     def remove(self) -> None:
@@ -62,6 +66,7 @@ class Ambient(core.EvalTrace):  # type: ignore[misc]
         self.handler, Ambient.innermost = None, self._outer
         if core.trace_ctx.trace is self:
             core.trace_ctx.set_trace(self._previous)
+            _pass_for_evaluation(wanted=type(self._previous) is Ambient or bool(self._outer))
 
     def process_primitive(self, primitive: Any, args: Any, params: Params, /) -> Any:
         if self.handler is None:
@@ -232,29 +237,34 @@ def custom_gradients_at_their_own_lines() -> Iterator[None]:
         ad.primitive_transposes[ad.custom_lin_p] = original
 
 
-def _pass_for_evaluation() -> None:
-    """JAX and Flax ask whether they are being traced, and an Ambient must not count.
-
-    This outlasts a run, as an Ambient may.
-    """
-    is_top_level: Callable[[Any], bool] = core.TracingContext.is_top_level
-    remember = core.OpaqueTraceState.__init__
-
-    def top_level(context: Any) -> bool:
-        trace, watching = context.trace, Ambient.innermost
-        if type(trace) is not Ambient:
-            if watching and watching.handler:
-                watching.handler.elsewhere()
-            return is_top_level(context)
-        if trace.handler and sys._getframe(2).f_code in _SHORTCUTS:
-            return False
-        return context.axis_env is core.top_axis_env
-
-    def remember_trace(state: Any, reference: Any) -> None:
-        remember(state, core.eval_trace._weakref if type(reference()) is Ambient else reference)
-
-    core.TracingContext.is_top_level = top_level
-    core.OpaqueTraceState.__init__ = remember_trace
+def keras_weights_in_use() -> Iterator[tuple[str, Any]]:
+    """The paths and arrays of a model's trainable weights, which Keras takes out of it to run."""
+    frame: FrameType | None = sys._getframe()
+    while frame:
+        if frame.f_globals.get("__name__") == "keras.src.backend.jax.trainer":
+            model, state = map(frame.f_locals.get, ("self", "state"))
+            if model is not None and state:
+                paths = [variable.path for variable in model.trainable_variables]
+                yield from zip(paths, state[0], strict=False)
+        frame = frame.f_back
 
 
-_pass_for_evaluation()
+def _pass_for_evaluation(*, wanted: bool) -> None:
+    """JAX and Flax ask whether they are being traced, and an Ambient must not count."""
+    core.TracingContext.is_top_level = _top_level if wanted else _IS_TOP_LEVEL
+    core.OpaqueTraceState.__init__ = _remember_trace if wanted else _REMEMBER_TRACE
+
+
+def _top_level(context: Any) -> bool:
+    trace, watching = context.trace, Ambient.innermost
+    if type(trace) is not Ambient:
+        if watching and watching.handler:
+            watching.handler.elsewhere()
+        return _IS_TOP_LEVEL(context)
+    if trace.handler and sys._getframe(2).f_code in _SHORTCUTS:
+        return False
+    return context.axis_env is core.top_axis_env
+
+
+def _remember_trace(state: Any, reference: Any) -> None:
+    _REMEMBER_TRACE(state, core.eval_trace._weakref if type(reference()) is Ambient else reference)

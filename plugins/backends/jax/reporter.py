@@ -54,6 +54,16 @@ class Reporter:
             return value
         return tensor
 
+    def parameter(self, tensor: Any, site: LiveSite) -> Entry:
+        """The array under a parameter's name. One that an op has made is named in a trace only."""
+        made = self.known(tensor)
+        if made and (not site.filed or made.site.role is Role.VARIABLE or is_followed(made)):
+            return made
+        sources, stats = ([made], made.record.stats) if made else ([], None)
+        [value] = self.report(site, sources, [tensor], stats=stats)
+        self.attach(tensor, value.record)
+        return value
+
     def report(
         self,
         site: LiveSite,

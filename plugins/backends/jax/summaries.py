@@ -125,6 +125,7 @@ def _rows(
 ) -> list[_Row] | None:
     rows: dict[int, _Row] = {}
     pieces = body.arguments[len(body.arguments) - len(sequences) :]
+    made: list[tuple[LiveSite, int, Sequence[int], int, Any]]
     made = [(site, 0, [~i], pieces[i], tensor_of(x)) for i, (site, x) in enumerate(sequences)]
     made += [
         (node.site, slot, node.inputs, register, stacks.get(register))

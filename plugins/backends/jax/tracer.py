@@ -18,6 +18,7 @@ from tensorstep.plugins.backends.jax import private
 from tensorstep.plugins.backends.jax.eager import Eager
 from tensorstep.plugins.backends.jax.reporter import Reporter, is_followed
 from tensorstep.plugins.backends.jax.training import Training
+from tensorstep.plugins.backends.jax.values import JaxValue
 
 
 class JaxTracer(Tracer):
@@ -65,11 +66,15 @@ class JaxTracer(Tracer):
 
     def _reading(self, original: Callable[..., Any]) -> Callable[..., Any]:
         def read(tensor: Any, *arguments: Any) -> Any:
-            if is_followed(value := self._reporter.known(tensor)):
-                self._eager.safely("array", partial(self._run.tell, "escaped", value))
+            if (value := self._reporter.known(tensor)) and is_followed(value):
+                self._eager.safely("array", partial(self._escaped, value))
             return original(tensor, *arguments)
 
         return read
+
+    def _escaped(self, value: JaxValue) -> None:
+        self._training.escaped(value)
+        self._run.tell("escaped", value)
 
     def _compiled_ahead(self, original: Callable[..., Any]) -> Callable[..., Any]:
         def call(compiled: Any, /, *args: Any, **kwargs: Any) -> Any:

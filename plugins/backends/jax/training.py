@@ -1,22 +1,19 @@
 """Finds steps, losses and updates in the data flow, since JAX has no call that stands for them.
 
-A parameter is what a differentiated function reads. It is spoilt for certain only when the next
-gradient is taken at it: until then the program may still drop the update.
+A parameter is what a differentiated function reads. The program may still drop an update, so a
+parameter is spoilt for certain only when the next gradient is taken at it, or when it is read out
+or left at the end in place of the one that it was made from.
 """
 
-import re
-import sys
 from collections.abc import Hashable, Iterable, Sequence
-from contextlib import suppress
-from types import FrameType
 from typing import Any
-
-import jax
 
 from tensorstep.core.capture.record import Record, Value
 from tensorstep.core.capture.run import Clock, Run
 from tensorstep.core.model import Phase, Role, Site
+from tensorstep.plugins.backends.jax import private, variables
 from tensorstep.plugins.backends.jax.bodies import Body, Node
+from tensorstep.plugins.backends.jax.places import Context
 from tensorstep.plugins.backends.jax.reporter import Entry, Reporter, records_of
 from tensorstep.plugins.backends.jax.values import JaxValue
 
@@ -38,19 +35,23 @@ class Training:
         self._unread: dict[int, JaxValue] = {}  # a non-finite loss is among these
         self._in_forward_pass = False
         self._bad_loss = self._doubted = self._cleaned = False
-        self._called: set[Hashable] = set()
+        self._parameters: dict[int, str] = {}  # of the latest gradient, with their names if known
+        self._gradient_start = 0  # the run's count of records
+        self._noticed = False  # whether the program has read a non-finite value since then
+        self._called: dict[Clock, set[Hashable]] = {clock: set() for clock in Clock}
         self._tick_is_due = False
 
     # Steps
 
     def function_called(self, key: Hashable) -> None:
         """A step ends where a function recurs."""
-        if self._run.clock <= Clock.MODEL_CALL and self._recurs(key):
+        if self._run.clock <= Clock.MODEL_CALL and self._recurs(key, Clock.MODEL_CALL):
             self._run.tick(Clock.MODEL_CALL)
 
     def gradient_begins(self, key: Hashable, entries: Iterable[Entry]) -> None:
         """So it does where a gradient recurs, unless the last one is yet to be found harmful."""
-        if self._recurs(key):
+        self._parameters, self._gradient_start, self._noticed = {}, self._run.count, False
+        if self._recurs(key, Clock.OPTIMIZER):
             self._run.use_clock(Clock.OPTIMIZER)
             self._tick_is_due = True
             if not self._updated or not any(map(self._is_updated, entries)):
@@ -63,33 +64,63 @@ class Training:
 
     def finish(self) -> None:
         """The last update was skipped if the program still has what it would have replaced."""
-        if self._run.clock is Clock.OPTIMIZER and not self._run.outcome.verdict:
-            alive = {value.record.id for value in self._reporter.alive()}
-            dropped = [self._updated[number] & alive for number in alive & self._updated.keys()]
+        if self._run.outcome.verdict:
+            return
+        alive = {value.record.id: value for value in self._reporter.alive()}
+        if not self._noticed and (kept := list(filter(self._has_replaced, alive.values()))):
+            self._convict(max(kept, key=lambda value: value.record.id))
+        elif self._run.clock is Clock.OPTIMIZER:
+            dropped = [self._updated[x] & alive.keys() for x in alive.keys() & self._updated]
             if all(dropped) and (self._doubted or (dropped and self._bad_loss)):
                 self._conclude()
+        if self._run.clock is Clock.OPTIMIZER:
             self._run.tick(Clock.OPTIMIZER)
 
-    def _recurs(self, key: Hashable) -> bool:
-        recurs = key in self._called
-        if recurs:
-            self._called.clear()
-        self._called.add(key)
+    def _recurs(self, key: Hashable, clock: Clock) -> bool:
+        called = self._called[clock]
+        if recurs := key in called:
+            called.clear()
+        called.add(key)
         return recurs
 
     # Ops
 
-    def name(self, entries: Sequence[Entry], names: Sequence[str]) -> None:
-        for entry, name in zip(entries, names if self._updated else (), strict=False):
-            if self._is_updated(entry):
-                self._names[entry.record.id] = name
+    def called(
+        self, context: Context, body: Body | None, entries: Sequence[Entry], params: dict[str, Any]
+    ) -> None:
+        """The program calls a function or an op with these arguments."""
+        if not (body.parameters if body else context.differentiated and not context.transposed):
+            return
+        names = private.argument_names(params["jaxpr"].jaxpr) if body and "name" in params else ()
+        paths = variables.parameter_paths(self._run.sources) if self._updated and body else {}
+        for position in body.parameters if body else range(len(entries)):
+            if isinstance(entry := entries[position], JaxValue):
+                number, name = entry.record.id, names[position] if names else ""
+                if number < self._gradient_start or entry.site.phase is Phase.INPUT:
+                    self._parameters[number] = name
+                if self._is_updated(entry):
+                    self._names[number] = paths.get(id(entry.tensor), name)
+
+    def escaped(self, value: JaxValue) -> None:
+        """The program reads the elements of a followed array."""
+        self._noticed |= bool(value.kinds)
+        if self._has_replaced(value) and Run.current is self._run:
+            self._convict(value)
+
+    def _has_replaced(self, value: JaxValue) -> bool:
+        """Whether it is a spoilt parameter, unchecked, whose predecessor the program has let go."""
+        if self._doubted or not self._is_updated(value):
+            return False
+        olds = self._updated[value.record.id] & self._parameters.keys()
+        kept = (x for x in self._reporter.alive() if x.record.id in olds)
+        return bool(olds) and all(x.tensor.is_deleted() for x in kept)
 
     def before(self, node: Node, entries: Sequence[Entry]) -> None:
         if node.context.transposed:
             if self._in_forward_pass:
                 self._backward_begins()
         elif node.context.differentiated and self._updated:
-            for entry in filter(self._is_updated, entries):
+            for entry in filter(self._is_updated, entries if Run.current is self._run else ()):
                 self._convict(entry)
 
     def after(self, node: Node, entries: Sequence[Entry], values: Sequence[JaxValue]) -> None:
@@ -168,27 +199,15 @@ class Training:
 
     def _convict(self, value: JaxValue) -> None:
         run, site = self._run, value.site
-        del self._updated[value.record.id]
-        if Run.current is run and not run.outcome.verdict:
-            path = self._names.get(value.record.id) or self._variable_holding(value.tensor)
-            name = re.sub(r"\[['\"]?(\w+)['\"]?\]", r".\1", path or f"{site.name}.updated")
+        olds = self._updated.pop(value.record.id)
+        if not run.outcome.verdict:
+            path = self._names.get(value.record.id) or variables.path_of(value.tensor, run.sources)
+            path = path or next(filter(None, map(self._parameters.get, olds)), None)
+            name = variables.dotted(path or f"{site.name}.updated")
             named = run.sites.variable(name, "parameter", "", Phase.OPTIMIZER, site.stack)
             run.tell(
                 "updated", self._reporter.report(named, [value], [value.tensor]), [value.record]
             )
-
-    def _variable_holding(self, tensor: Any) -> str | None:
-        frame: FrameType | None = sys._getframe()
-        while frame:
-            is_users = self._run.sources.is_users(frame.f_code.co_filename)
-            for name, item in list(frame.f_locals.items()) if is_users else ():
-                if item is tensor or (type(item) in (dict, list, tuple) and name[0] != "_"):
-                    with suppress(ValueError, TypeError):  # a dict whose keys cannot be sorted
-                        for path, leaf in jax.tree.leaves_with_path(item):
-                            if leaf is tensor:
-                                return f"{name}{jax.tree_util.keystr(path)}"
-            frame = frame.f_back
-        return None
 
 
 def _may_precede(source: Record, value: Value) -> bool:
