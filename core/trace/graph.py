@@ -21,7 +21,7 @@ from tensorstep.core.errors import UnknownTensorError, unknown
 from tensorstep.core.model import Array, Phase, Role, Site
 from tensorstep.core.spans import kinds_text
 from tensorstep.core.trace.columns import Columns
-from tensorstep.core.trace.names import MOST_SCANS, starts_of
+from tensorstep.core.trace.names import MOST_SCANS, on_device, starts_of
 from tensorstep.core.trace.trace import Tensors, Trace
 
 Edge = tuple[Any, str | None, bool]  # a vertex, its name if the edge tells, and whether control
@@ -184,6 +184,7 @@ class _RecordedGraph(_Graph):
 
     def __init__(self, trace: Trace) -> None:
         self._sites, self._columns = trace.sites, trace.columns
+        self._named_by_device = trace.named_by_device
         self._scans = 0
         self.size = trace.columns.count
 
@@ -208,8 +209,9 @@ class _RecordedGraph(_Graph):
             int(self._columns[name][edge[0]]) for name in ("site", "slot", "execution", "kinds")
         )
         found = self._sites[site]
-        name = found.tensor_name(slot)
-        return Neighbour(name, found.name, found.op, execution, False, kinds_text(kinds))
+        node = on_device(found.name, found, self._named_by_device)
+        name = on_device(found.tensor_name(slot), found, self._named_by_device)
+        return Neighbour(name, node, found.op, execution, False, kinds_text(kinds))
 
     def has_readers(self, rows: Array) -> Array:
         is_read = np.zeros(self.size, bool)

@@ -12,7 +12,7 @@ import numpy as np
 
 from tensorstep.core.document import printable
 from tensorstep.core.errors import UnknownTensorError, unknown
-from tensorstep.core.model import Array, Role
+from tensorstep.core.model import Array, Role, Site
 
 if TYPE_CHECKING:
     from tensorstep.core.trace.trace import Trace
@@ -127,7 +127,11 @@ class Names:
         site, debug_op = trace.sites[number], trace.forms[form].debug_op
         is_plain = not (debug_op and _kind_of(debug_op))
         name = site.tensor_name(slot) if is_plain else f"{site.name}:{slot}:{debug_op}"
-        return f"{site.device}:{name}" if trace.named_by_device else name
+        return on_device(name, site, trace.named_by_device)
+
+    def of_node(self, site: Site) -> str:
+        """The full name of an op."""
+        return on_device(site.name, site, self._trace.named_by_device)
 
     def _unknown(self, text: str) -> str:
         """Nodes are compared, as they may be many and their tensors' names are not at hand."""
@@ -188,6 +192,10 @@ class Names:
         trace = self._trace
         found = {form.device for form in trace.forms} | {site.device for site in trace.sites}
         return sorted(found - {""})
+
+
+def on_device(name: str, site: Site, named_by_device: bool) -> str:
+    return f"{site.device}:{name}" if named_by_device else name
 
 
 def distinct(values: Array) -> Array:

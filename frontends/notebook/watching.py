@@ -47,6 +47,7 @@ def _settings(args: Namespace) -> Settings:
         program="notebook",
         output=args.output and args.output.expanduser().absolute(),
         force=args.force,
+        keep_last=args.keep_last,
         values=args.record == "values",
         embed_source=args.embed_source,
         disk_budget=args.disk_budget,

@@ -114,7 +114,7 @@ def _node_info(session: Session, args: Namespace) -> NodeInfo:
     node = node_named(trace, args.node, args.number)
     site = node.site
     return NodeInfo(
-        site.name,
+        trace.names.of_node(site),
         site.op,
         site.scope,
         site.phase,
@@ -192,9 +192,8 @@ def _list_neighbours(session: Session, args: Namespace, *, outward: bool) -> Nei
         partial(node.walk, Way(outward, args.control, args.through_variables), depth or None)
     )
     direction = "recipients" if outward else "inputs"
-    return Neighbourhood(
-        node.site.name, direction, node.execution, depth or None, visits, args.op_type
-    )
+    name = session.trace.names.of_node(node.site)
+    return Neighbourhood(name, direction, node.execution, depth or None, visits, args.op_type)
 
 
 def _node_arguments(parser: ArgumentParser) -> None:

@@ -97,7 +97,7 @@ def _summary(session: Session, args: Namespace) -> Summary:
         return [figure if np.isfinite(figure) else None for figure in found.tolist()]
 
     backward = trace.rows_where(lambda site: site.phase is Phase.BACKWARD)[every.rows]
-    firsts = np.full(len(names), -1)
+    firsts, ranks = np.full(len(names), -1), trace.ranks()
     firsts[scope_of[bad.rows][::-1]] = bad.rows[::-1]
     columns = (
         names,
@@ -106,10 +106,14 @@ def _summary(session: Session, args: Namespace) -> Summary:
         reduced(np.maximum, high, ~backward),
         reduced(np.maximum, np.maximum(-low, high), backward),
         np.bincount(scope_of[bad.rows], minlength=len(names)).tolist(),
-        [Place.of(TraceTensor(trace, row)) if row >= 0 else None for row in firsts.tolist()],
+        [_place(trace, row, int(ranks[row])) if row >= 0 else None for row in firsts.tolist()],
     )
     scopes = [Scope(*fields) for fields in zip(*columns, strict=True) if fields[1]]
     return Summary(len(every), _steps(trace), len(bad), _findings(trace), warnings, scopes)
+
+
+def _place(trace: Trace, row: int, rank: int) -> Place:
+    return replace(Place.of(TraceTensor(trace, row), rank), tensor=trace.names.full_name(row))
 
 
 def _scopes(trace: Trace, depth: int | None) -> tuple[list[str], Array]:

@@ -173,8 +173,9 @@ def _printed(tensor: TraceTensor, executions: int, slices: str, args: Namespace)
         summary = numeric_summary(stats, tensor, array)
     name, site = tensor.trace.names.full_name(tensor.row), tensor.site
     when = (tensor.step, tensor.execution, executions, site.frame)
+    node = tensor.trace.names.of_node(site)
     printed = TensorPrint(
-        name, site.op, *when, tensor.dtype, tensor.shape, slices, stats, summary, node=site.name
+        name, site.op, *when, tensor.dtype, tensor.shape, slices, stats, summary, node=node
     )
     if array is None:
         missing, kinds = tensor.trace.why_no_value(tensor.row), tensor.kinds

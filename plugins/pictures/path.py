@@ -44,7 +44,7 @@ class Path(Result):
         tensors = [self.tensors[number] for number in shown]
         nodes = [_node(tensors[0]), *(_node(now, before) for before, now in pairwise(tensors))]
         inputs = self.tensors[0].inputs[:_MOST_OPERANDS]
-        operands = [tensor_span(tensor.name, tensor.execution) for tensor in inputs]
+        operands = [*map(_link, inputs)]
         nodes[0] = nodes[0]._replace(note="born here", operands=operands)
         notes: list[Line] = []
         if is_cut:
@@ -56,6 +56,10 @@ class Path(Result):
         return Document([heading, PathGraph(nodes), Text(notes)], "path", alarm=True)
 
 
+def _link(tensor: TraceTensor) -> Span:
+    return tensor_span(tensor.trace.names.full_name(tensor.row), tensor.execution)
+
+
 def _node(tensor: TraceTensor, before: TraceTensor | None = None) -> PathNode:
     frame = tensor.site.frame
     health = non_finite_counts(tensor.trace.columns.stats_at(tensor.row)) or kinds_text(
@@ -63,7 +67,7 @@ def _node(tensor: TraceTensor, before: TraceTensor | None = None) -> PathNode:
     )
     where = line_span(frame.file, frame.line) if frame else None
     note = f"in step {tensor.step}" if before and before.step != tensor.step else ""
-    return PathNode(tensor_span(tensor.name, tensor.execution), where, health, note)
+    return PathNode(_link(tensor), where, health, note)
 
 
 def _path(session: Session, args: Namespace) -> Path:
