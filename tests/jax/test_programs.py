@@ -43,3 +43,15 @@ def test_keras_names_the_weight_that_was_spoilt(shell, monkeypatch):
     monkeypatch.setenv("KERAS_BACKEND", "jax")
     ran = shell.run(Path(__file__).parent / "programs" / "keras_rmse_of_a_perfect_fit.py")
     assert re.search(r"reached the parameter sequential/dense/(kernel|bias) ", ran.err), ran.err
+
+
+@pytest.mark.parametrize("keras_backend", ["jax", "torch"])
+def test_keras_takes_one_step_for_each_batch(shell, monkeypatch, keras_backend):
+    monkeypatch.setenv("KERAS_BACKEND", keras_backend)
+    ran = shell.run("""
+        import jax, keras, numpy as np
+        model = keras.Sequential([keras.Input((2,)), keras.layers.Dense(1)])
+        model.compile("sgd", "mse")
+        model.fit(np.ones((8, 2)), np.ones(8), batch_size=2, verbose=0)
+    """)
+    assert "in 4 steps" in ran.err

@@ -40,6 +40,7 @@ class Training:
         self._noticed = False  # whether the program has read a non-finite value since then
         self._called: dict[Clock, set[Hashable]] = {clock: set() for clock in Clock}
         self._tick_is_due = False
+        self._counts_steps = False  # another framework may, as Keras imports JAX in any case
 
     # Steps
 
@@ -53,7 +54,7 @@ class Training:
         self._parameters, self._gradient_start, self._noticed = {}, self._run.count, False
         if self._recurs(key, Clock.OPTIMIZER):
             self._run.use_clock(Clock.OPTIMIZER)
-            self._tick_is_due = True
+            self._tick_is_due = self._counts_steps = True
             if not self._updated or not any(map(self._is_updated, entries)):
                 self.call_ended()
 
@@ -69,11 +70,11 @@ class Training:
         alive = {value.record.id: value for value in self._reporter.alive()}
         if not self._noticed and (kept := list(filter(self._has_replaced, alive.values()))):
             self._convict(max(kept, key=lambda value: value.record.id))
-        elif self._run.clock is Clock.OPTIMIZER:
+        elif self._counts_steps:
             dropped = [self._updated[x] & alive.keys() for x in alive.keys() & self._updated]
             if all(dropped) and (self._doubted or (dropped and self._bad_loss)):
                 self._conclude()
-        if self._run.clock is Clock.OPTIMIZER:
+        if self._counts_steps:
             self._run.tick(Clock.OPTIMIZER)
 
     def _recurs(self, key: Hashable, clock: Clock) -> bool:
