@@ -236,10 +236,67 @@ def test_a_replay_goes_on_past_an_index_that_only_xla_takes():
     assert verdict.birth.operands
 
 
-def test_an_inf_that_an_activation_may_hide_is_a_gap():
+SWALLOWED = {
+    "Exp": lambda x: tf.tanh(tf.exp(x * 100)),
+    "Log": lambda x: tf.nn.relu(2 * tf.math.log(x - 1) + 1),
+    "RealDiv": lambda x: tf.sigmoid(tf.nn.bias_add((x / (x - 1)) @ x, x[0])),
+}
+
+
+@pytest.mark.parametrize("op", SWALLOWED)
+def test_an_inf_that_an_activation_swallows_is_counted(op):
     with ts.watch() as run:
-        tf.function(lambda x: tf.tanh(tf.exp(x)))(tf.constant(100.0))
-    assert "an Inf that an activation swallows in compiled code is not counted" in run.outcome.gaps
+        tf.function(SWALLOWED[op], autograph=False)(tf.ones((2, 2)))
+    assert [birth.place.op for birth in run.outcome.absorbed] == [op]
+
+
+def test_under_xla_such_an_inf_is_a_gap():
+    with ts.watch() as run:
+        tf.function(SWALLOWED["Exp"], jit_compile=True, autograph=False)(tf.ones((2, 2)))
+    assert "an Inf that an activation swallows in XLA code is not counted" in run.outcome.gaps
+
+
+def transposed(w):
+    return tf.nn.conv2d_transpose(*[tf.reshape(w[1:] * 1e30, [1] * 4)] * 2, [1] * 4, 1)
+
+
+@pytest.mark.parametrize(
+    ("op", "loss"),
+    [
+        ("Log", lambda w: tf.reduce_mean(w * tf.math.log(w))),
+        ("Log", lambda w: -tf.reduce_sum(tf.math.log(w)) + tf.reduce_sum(w)),
+        ("Conv2DBackpropInput", lambda w: tf.reduce_sum(tf.square(transposed(w)))),
+    ],
+)
+def test_a_function_traced_before_the_watch_is_blamed_in_its_forward_pass(op, loss):
+    w = tf.Variable([0.0, 1.0])
+
+    @tf.function(autograph=False)
+    def step():
+        with tf.GradientTape() as tape:
+            total = loss(w)
+        w.assign_sub(tape.gradient(total, w))
+
+    step.get_concrete_function()
+    verdict = verdict_of(step)
+    assert (verdict.harm, verdict.culprit.op, verdict.culprit.phase) == ("loss", op, "forward")
+
+
+def test_a_metric_of_such_a_function_is_not_taken_for_its_loss():
+    w = tf.Variable([0.5, 1.0])
+
+    @tf.function
+    def step():
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_mean(w * w)
+        tf.reduce_mean(tf.sqrt(-w))
+        w.assign_sub(0.1 * tape.gradient(loss, w))
+        return loss
+
+    step.get_concrete_function()
+    with ts.watch() as run:
+        step()
+    assert run.outcome.verdict is None
 
 
 def test_a_function_with_seeded_ops_that_ran_before_is_still_blamed():

@@ -12,6 +12,8 @@ import tensorflow as tf
 
 import tensorstep as ts
 
+SIZES = (7, 4099)
+
 
 @pytest.fixture(params=["watch", "record"])
 def watching(request, tmp_path):
@@ -76,6 +78,24 @@ def test_fused_ops_round_the_same(watching, activation):
         return layer(x, w / 28, b)
 
     assert_same(program, watching)
+
+
+@pytest.mark.parametrize("xla", [False, True])
+def test_an_activation_after_an_op_that_may_overflow_rounds_the_same(xla):
+    def program():
+        first = [tf.exp, tf.math.log, lambda x: (x + 1) / x, lambda x: -tf.exp(x)]
+        second = [tf.tanh, tf.sigmoid, tf.nn.softplus, tf.nn.elu, keras.activations.mish]
+        pairs = [(f, g, tf.random.uniform([n], 1, 3)) for f in first for g in second for n in SIZES]
+        chains = tf.function(
+            lambda xs: [g(f(x)) for (f, g, _), x in zip(pairs, xs, strict=True)],
+            jit_compile=xla,
+            autograph=False,
+        )
+        return chains([x for _, _, x in pairs])
+
+    gaps = ["an Inf that an activation swallows in XLA code is not counted"] * xla
+    assert_same(program, ts.watch, gaps)
+    tf.random.set_seed(None)
 
 
 def test_a_loop_over_a_dataset(watching):
@@ -258,7 +278,7 @@ def test_what_is_not_seen_is_said():
         thread = threading.Thread(target=lambda: tf.exp(tf.ones(2)))
         thread.start()
         thread.join()
-    assert ["seeded" in gap or "other threads" in gap for gap in run.outcome.gaps] == [True, True]
+    assert ["sequence" in gap or "other threads" in gap for gap in run.outcome.gaps] == [True, True]
 
 
 def test_tensorflow_is_left_as_it_was_found():
@@ -300,3 +320,23 @@ def test_a_function_and_its_variables_are_freed_as_usual():
         references = program()
         gc.collect()
         assert [reference() for reference in references] == [None, None]
+
+
+def test_a_missing_private_interface_gets_one_line_and_the_program_goes_on(shell, tmp_path):
+    (script := tmp_path / "program.py").write_text(
+        "import tensorflow as tf, tensorstep as ts, tensorstep.tfdbg as tf_debug\n"
+        "from tensorflow.python.ops import gradients_util\n"
+        "del gradients_util._MaybeCompile\n"
+        "with ts.watch():\n"
+        "    print(float(tf.exp(0.0)))\n"
+        "try:\n"
+        "    tf_debug.NodeStepper\n"
+        "except ts.TensorstepError as error:\n"
+        "    print(error)\n"
+    )
+    ran = shell.python(script)
+    missing = "has no tensorflow.python.ops.gradients_util._MaybeCompile"
+    first, refusal = ran.out.splitlines()
+    assert (first, missing in refusal) == ("1.0", True)
+    assert missing in ran.err and "Traceback" not in ran.err
+    assert "no harmful" not in ran.err

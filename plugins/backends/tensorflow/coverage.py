@@ -15,12 +15,24 @@ def is_float(port: Port) -> bool:
     return port[0].dtypes[port[1]] in FLOATS
 
 
-def tensors_to_check(function: Function, *, outermost: bool) -> dict[Port, bool]:
+def hides_inf(function: Function) -> bool:
+    """Whether under XLA, where a check before an activation changes the rounding, one is missed."""
+    return any(
+        tensors_to_check(one, outermost=False).keys()
+        != tensors_to_check(one, outermost=False, in_xla=True).keys()
+        for one in function.all_functions()
+    )
+
+
+def tensors_to_check(
+    function: Function, *, outermost: bool, in_xla: bool = False
+) -> dict[Port, bool]:
     """Each with whether it takes effect: as a result, a loss, an index or a sparse update."""
     checks = dict.fromkeys(_taking_effect(function, outermost), True)
     readers = function.readers()
     roots = effects_of(function).roots
     owed = set(function.arguments if outermost else ())
+    exposed: set[Port] = set()  # to an Inf that an activation could swallow
     for node in [*dict.fromkeys(node for node, _ in function.arguments), *function.nodes]:
         # A function that is called has checks of its own, except in a session.
         inside = node.definition is None or (node.functions and function.definition)
@@ -30,10 +42,13 @@ def tensors_to_check(function: Function, *, outermost: bool) -> dict[Port, bool]
                 continue
             if op_types.role_of(node.op) is Role.ALLOCATE:
                 continue
+            if not in_xla and op_types.is_explosive(node.op, [x.op for x, _ in node.inputs]):
+                exposed.add(port)
             heirs = [
                 (reader, 0)
                 for reader, position in readers.get(port, ())
                 if op_types.propagates(reader.op, position, node.op) and is_float((reader, 0))
+                if not (port in exposed and op_types.takes_check(reader.op))
             ]
             stored = any(  # variables are checked after the call
                 reader.op in op_types.ASSIGNMENTS and reader.inputs[0] in roots
@@ -41,6 +56,7 @@ def tensors_to_check(function: Function, *, outermost: bool) -> dict[Port, bool]
             )
             if heirs:
                 owed.add(heirs[0])
+                exposed.update(heirs[:1] if port in exposed else ())
             elif not stored and (port in readers or port in function.outputs):
                 checks[port] = False
     return checks

@@ -39,6 +39,13 @@ class Effects:
     ends_step: bool = False  # likewise
     replayable: bool = True  # nothing unrepeatable lies in a loop or a branch
     loops_over_steps: bool = False
+    has_own_state: bool = False  # a kernel remembers something from call to call
+
+    def written(self, function: Function, dtypes: dict[int, int]) -> dict[int, int]:
+        """Those of the variables among its arguments that it may change."""
+        access = (self.access.get(function.arguments[position]) for position in dtypes)
+        pairs = zip(dtypes.items(), access, strict=True)
+        return dict(item for item, done in pairs if done and done.writer)
 
 
 _KNOWN: WeakKeyDictionary[Function, Effects] = WeakKeyDictionary()
@@ -57,6 +64,10 @@ def effects_of(function: Function) -> Effects:
             else:
                 _add(effects, node)
         effects.has_unrepeatable |= bool(effects.unrepeatable)
+        effects.has_own_state = not function.is_xla and any(  # XLA ignores seeds
+            node.has_own_state or any(effects_of(inner).has_own_state for inner in node.functions)
+            for node in function.nodes
+        )
     return _KNOWN[function]
 
 

@@ -3,6 +3,7 @@
 import re
 import weakref
 from collections.abc import Sequence
+from contextlib import suppress
 from types import FrameType
 from typing import Any
 
@@ -16,52 +17,48 @@ from tensorstep.core.statistics import kinds_in
 from tensorstep.plugins.backends.tensorflow import op_types, private
 from tensorstep.plugins.backends.tensorflow.effects import effects_of
 from tensorstep.plugins.backends.tensorflow.graphs import Function, Node, read_function
-from tensorstep.plugins.backends.tensorflow.guards import Guard, Original, Result
+from tensorstep.plugins.backends.tensorflow.guards import Guard, Result
 from tensorstep.plugins.backends.tensorflow.interpreter import Entry, Interpreter, Known, Unknown
 from tensorstep.plugins.backends.tensorflow.node_sites import NodeSites
+from tensorstep.plugins.backends.tensorflow.originals import Original
 from tensorstep.plugins.backends.tensorflow.places import Places
 from tensorstep.plugins.backends.tensorflow.plans import Plan
+from tensorstep.plugins.backends.tensorflow.repetitions import Repetition
 from tensorstep.plugins.backends.tensorflow.reporter import Reporter, form_of
 from tensorstep.plugins.backends.tensorflow.values import (
     RESOURCE,
     TensorValue,
     array_of,
+    read_all,
     stand_in_for,
 )
 from tensorstep.plugins.backends.tensorflow.variables import Resource, Variables
+from tensorstep.plugins.backends.tensorflow.ways import Way, adopt, variable_dtypes, way_of
 
-# These outlive a run: making them is slow, and seeded random ops go on with their sequence.
-_FUNCTIONS: dict[bytes, Function] = {}
-_GUARDS: weakref.WeakKeyDictionary[Function, dict[bool, Guard | None]] = weakref.WeakKeyDictionary()
+_FUNCTIONS: dict[bytes, Function] = {}  # they outlive a run, as their ways do
+_WITH_STATE = "a function that alone can go on with its random sequence"
 
 
 class Functions:
     def __init__(
         self, reporter: Reporter, places: Places, sites: NodeSites, variables: Variables
     ) -> None:
+        self.unseen: set[bytes] = set()  # the functions that were called past us
         self._run = reporter.run
         self._reporter = reporter
         self._places = places
         self._sites = sites
         self._variables = variables
         self._live = Interpreter(reporter, sites, variables, self._call)
-        self._replaying = Interpreter(reporter, sites, variables, lenient=True)
         self._plans: weakref.WeakKeyDictionary[Function, Plan] = weakref.WeakKeyDictionary()
         self._frame: FrameType | None = None
         self._failed: tuple[Function, Sequence[Entry], str] | None = None
 
     def prepare(self, name: bytes, tensors: Sequence[Any], frame: FrameType) -> Function | None:
         """All that can go wrong on our side before the call. None if it is not ours to make."""
-        if name not in _FUNCTIONS:
-            if (atomic := private.function_being_called(frame)) is None:
-                return None
-            _FUNCTIONS[name] = read_function(*private.parts_of(atomic))
-            weakref.finalize(atomic, _FUNCTIONS.pop, name, None).atexit = False
-        function = _FUNCTIONS[name]
-        if function not in self._plans and any(map(_is_of_version_1, function.all_nodes())):
-            self._run.gap("ops inside a function with TensorFlow 1 control flow were not seen")
+        if name not in _FUNCTIONS and not self._read(name, tensors, frame):
             return None
-        if function not in self._plans:
+        if (function := _FUNCTIONS[name]) not in self._plans:
             self._plan(function, [self._entry(tensor) for tensor in tensors])
         return function
 
@@ -93,6 +90,21 @@ class Functions:
                 return
             self._run.gap("the ops of the compiled call that raised were not all seen")
 
+    def _read(self, name: bytes, tensors: Sequence[Any], frame: FrameType) -> bool:
+        if (atomic := private.function_being_called(frame)) is None:
+            return False
+        definition, graph = private.parts_of(atomic)
+        function = read_function(definition, graph)
+        if any(map(_is_of_version_1, function.all_nodes())):
+            self._run.gap("ops inside a function with TensorFlow 1 control flow were not seen")
+            return False
+        if effects_of(function).has_own_state:
+            is_new = self._run.settings.launched or (graph and self._places.begun.get(graph))
+            adopt(atomic, function, tensors, is_new=bool(is_new) and name not in self.unseen)
+        _FUNCTIONS[name] = function
+        weakref.finalize(atomic, _FUNCTIONS.pop, name, None).atexit = False
+        return True
+
     def _copy_of(self, entry: Entry) -> Entry:
         if isinstance(entry, Resource) and entry.variable:
             return Resource(stand_in_for(entry.read()), entry.variable)
@@ -122,52 +134,79 @@ class Functions:
         plan.prepare_to_call(arguments)
         return plan
 
-    def _guard(
-        self, plan: Plan, function: Function, arguments: Sequence[Entry]
-    ) -> Guard | Original | None:
-        """None if it has to run op by op."""
-        if plan.drew_earlier:
-            if _FUNCTIONS.get(function.name.encode()) is function and not plan.keeps_all():
-                self._run.gap(
-                    "a function with seeded random ops that was traced earlier was checked only"
-                    " by its results, and is replayed with other random numbers"
-                )
-                return Original(function, _variable_dtypes(arguments))
-            self._run.gap(
-                "seeded random ops in a function traced earlier began their sequence anew"
-            )
-        if plan.op_by_op():
-            return None
-        guards, keep_all = _GUARDS.setdefault(function, {}), plan.keeps_all()
-        if keep_all not in guards:
-            dtypes = _variable_dtypes(arguments)
-            try:
-                guards[keep_all] = Guard(function, dtypes, keep_all=keep_all)
-            except Exception as error:
-                self._run.alert(f"{function.name} runs op by op ({describe(error)[:200]})")
-                guards[keep_all] = None
-        return guards[keep_all]
+    def _way(self, plan: Plan, function: Function, tensors: Sequence[Any]) -> Way:
+        try:
+            way = way_of(function, tensors, op_by_op=plan.op_by_op(), keep_all=plan.keeps_all())
+        except Exception as error:
+            self._run.alert(f"{function.name} runs op by op ({describe(error)[:200]})")
+            way = None
+        if way is None and function.is_xla:
+            self._run.gap("XLA code ran op by op, which may change its rounding and random numbers")
+        if isinstance(way, Original) and not plan.keeps_all():
+            self._run.gap(f"{_WITH_STATE} was checked only by its results")
+        return way
 
     def _call(self, function: Function, arguments: Sequence[Entry]) -> Sequence[Entry]:
         plan = self._plans.get(function) or self._plan(function, arguments)
         if plan.trains:
             self._run.tell("model_called", training=True)
-        if (guard := self._guard(plan, function, arguments)) is None:
+        tensors = list(map(self._tensor, arguments))
+        if (way := self._way(plan, function, tensors)) is None:
             return self._own(self._live.run(function, self._entered(arguments), {}), arguments)
+        written = {}
+        if pauses := plan.pauses():
+            written = effects_of(function).written(function, variable_dtypes(tensors))
+        before = read_all(tensors, written)
         try:
-            result = guard.call(list(map(self._tensor, arguments)))
+            result = way.call(tensors)
         except tf.errors.OpError as error:
             self._failed = function, arguments, _gist(error.message)
             raise
         symptoms = plan.symptoms(result.health.tobytes(), arguments)
-        if plan.is_quiet(symptoms):
+        if plan.is_quiet(symptoms) and not pauses:
             return self._pass_over(plan, function, arguments, result.outputs)
-        harmless = bool(result.health[guard.takes_effect].all())
+        harmless = bool(result.health[way.takes_effect].all())
         skips = self._variables.skips
-        outputs = self._replay(function, arguments, guard, result, harmless)
+        known = self._known(plan, function, tensors, way, result)
+        if pauses and known is not None:
+            repetition = Repetition(self._reporter, self._sites, self._variables)
+            replayed: Sequence[Entry] = [None] * len(result.outputs)
+            with repetition.rewound(tensors, written, before):
+                replayed = repetition.run(function, self._entered(arguments), known)
+            if repetition.has_diverged:
+                return self._own(self._filled(replayed, result.outputs), arguments)
+        else:
+            replayed = self._replay(plan, function, arguments, way, result, known)
+        outputs = self._real_outputs(function, arguments, way, result, replayed)
         if harmless and skips == self._variables.skips:
             plan.learn(symptoms, arguments, outputs)
         return outputs
+
+    def _known(
+        self,
+        plan: Plan,
+        function: Function,
+        tensors: Sequence[Any],
+        way: Guard | Original,
+        result: Result,
+    ) -> Known | None:
+        """What a replay needs of the call. None if its random numbers are lost."""
+        if isinstance(way, Guard):
+            return way.known(result)
+        known = None
+        with suppress(Exception):  # the gap tells
+            known = way.search(function, tensors, result)
+        if known is not None:
+            self._run.gap(f"{_WITH_STATE} was replayed with numbers found to give its results")
+        elif plan.keeps_all():
+            self._run.gap(f"in {_WITH_STATE}, what depends on its random numbers was not seen")
+        else:
+            self._run.gap(f"{_WITH_STATE} was replayed with other random numbers")
+        return known
+
+    def _filled(self, entries: Sequence[Entry], tensors: Sequence[Any]) -> list[Entry]:
+        pairs = zip(entries, tensors, strict=True)
+        return [entry or (None if x is None else self._entry(x)) for entry, x in pairs]
 
     def _own(self, outputs: Sequence[Entry], arguments: Sequence[Entry]) -> list[Entry]:
         """A tape tells tensors apart by identity, so each output has to be a new one."""
@@ -201,33 +240,47 @@ class Functions:
 
     def _replay(
         self,
+        plan: Plan,
         function: Function,
         arguments: Sequence[Entry],
-        guard: Guard | Original,
+        way: Guard | Original,
         result: Result,
-        harmless: bool,
-    ) -> list[Entry]:
-        """What really happened has the last word: a compiler may round otherwise than a replay."""
+        known: Known | None,
+    ) -> Sequence[Entry]:
         variables = self._variables
-        replayed: Sequence[Entry] = [None] * len(result.outputs)
-        variables.believed = not harmless
+        variables.believed = not result.health[way.takes_effect].all()
         try:
             stand_ins = [
                 Resource(x.handle, x.variable, writable=False) if isinstance(x, Resource) else x
                 for x in self._entered(arguments)
             ]
-            for position, tensor in zip(guard.stand_ins, result.before, strict=True):
-                stand_ins[position] = Resource(stand_in_for(tensor), arguments[position].variable)  # type: ignore[union-attr]
-            replayed = self._replaying.run(function, stand_ins, _known(guard, result.kept))
+            for position, tensor in zip(way.stand_ins, result.before, strict=True):
+                handle = None if tensor is None else stand_in_for(tensor)
+                stand_ins[position] = Resource(handle, arguments[position].variable)  # type: ignore[union-attr]
+            parts = self._reporter, self._sites, variables
+            guesses = not plan.keeps_all()  # good enough to explain a NaN, but not to be recorded
+            replaying = Interpreter(*parts, lenient=True, pauses=plan.pauses(), guesses=guesses)
+            return replaying.run(function, stand_ins, known or {})
         except Exception as error:
             self._run.gap(f"a compiled call could not be replayed ({describe(error)[:200]})")
+            return [None] * len(result.outputs)
         finally:
             variables.believed = True
+
+    def _real_outputs(
+        self,
+        function: Function,
+        arguments: Sequence[Entry],
+        way: Guard | Original,
+        result: Result,
+        replayed: Sequence[Entry],
+    ) -> list[Entry]:
+        """What really happened has the last word: a compiler may round otherwise than a replay."""
         sites, access = self._sites.of(function), effects_of(function).access
-        for position in guard.checked if not result.health.all() else ():
+        for position in way.checked if not result.health.all() else ():
             resource, writer = arguments[position], access[function.arguments[position]].writer
             if isinstance(resource, Resource) and writer:
-                variables.unexplained(sites[writer], resource)
+                self._variables.unexplained(sites[writer], resource)
         pairs = zip(function.outputs, result.outputs, replayed, strict=True)
         return [port and self._real(sites.get(port[0]), *pair) for port, *pair in pairs]
 
@@ -241,24 +294,6 @@ class Functions:
                 self._reporter.attach(tensor, replayed.record)
                 return TensorValue(replayed.record, tensor)
         return self._reporter.report(site, (), [tensor])[0] if site else self._entered([entry])[0]
-
-
-def _variable_dtypes(arguments: Sequence[Entry]) -> dict[int, int]:
-    return {
-        position: entry.variable.dtype
-        for position, entry in enumerate(arguments)
-        if isinstance(entry, Resource) and entry.variable
-    }
-
-
-def _known(guard: Guard | Original, tensors: Sequence[Any]) -> Known:
-    known: Known = {}
-    for ((*calls, node), slot), tensor in zip(guard.kept, tensors, strict=True):
-        within = known
-        for call in calls:
-            within = within.setdefault(call, {})
-        within.setdefault(node, [None] * len(node.dtypes))[slot] = tensor
-    return known
 
 
 def _gist(message: str) -> str:

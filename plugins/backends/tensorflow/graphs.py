@@ -29,13 +29,23 @@ class Node:
     functions: list[Function] = field(default_factory=list)
     losses: list[Port] = field(default_factory=list)  # it is the first op of their gradients
     within: str = ""  # its caller, where its own name is taken there too
-    prepared: Any = None  # the interpreter's
+    prepared: Any = None  # its Kernel
 
     @property
     def is_seeded(self) -> bool:
         """Whether it draws from a fixed sequence of random numbers, with a state of its own."""
         attributes = self.definition.attr
         return any(key in attributes and attributes[key].i for key in ("seed", "seed2"))
+
+    @property
+    def has_own_state(self) -> bool:
+        """Whether its kernel remembers: a sequence, a count, or a resource that no name shares."""
+        attributes = self.definition.attr
+        if self.op == "Print":
+            return "first_n" in attributes and attributes["first_n"].i >= 0
+        if op_types.makes_resource(self.op):
+            return "shared_name" not in attributes or not attributes["shared_name"].s
+        return self.is_seeded
 
 
 @dataclass(eq=False, repr=False)
@@ -62,6 +72,13 @@ class Function:
             for position, port in enumerate(node.inputs):
                 found.setdefault(port, []).append((node, position))
         return found
+
+    @property
+    def has_xla(self) -> bool:
+        return any(one.is_xla for one in self.all_functions())
+
+    def all_functions(self) -> list[Function]:
+        return [self, *(inner for node in self.all_nodes() for inner in node.functions)]
 
     def all_nodes(self) -> Iterator[Node]:
         """Its nodes, and those of the functions that it calls."""

@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tensorstep.core.statistics import kinds_in
 from tensorstep.plugins.backends.tensorflow import op_types, private
 from tensorstep.plugins.backends.tensorflow.coverage import is_float, tensors_to_check
 from tensorstep.plugins.backends.tensorflow.drafts import BOOL, SUFFIX, Draft
@@ -21,7 +20,8 @@ from tensorstep.plugins.backends.tensorflow.graphs import (
     Node,
     Port,
 )
-from tensorstep.plugins.backends.tensorflow.values import FLOATS, RESOURCE, array_of, read
+from tensorstep.plugins.backends.tensorflow.interpreter import Known
+from tensorstep.plugins.backends.tensorflow.values import FLOATS, RESOURCE
 
 Kept = tuple[tuple[Node, ...], int]  # the calls that lead to a node, the node, and a slot
 
@@ -49,8 +49,7 @@ class Guard:
     def __init__(self, function: Function, dtypes: dict[int, int], *, keep_all: bool) -> None:
         self._outputs = len(function.outputs)
         self._keep_all = keep_all
-        called = (inner for node in function.all_nodes() for inner in node.functions)
-        self._in_xla = any(one.is_xla for one in (function, *called))
+        self._in_xla = function.has_xla
         self._drafts: list[Draft] = []
         access = effects_of(function).access
         touched = {i: access[port] for i, port in enumerate(function.arguments) if port in access}
@@ -62,11 +61,11 @@ class Guard:
         ]
         changed = [i for i, a in touched.items() if a.writer and i not in self.stand_ins]
         copy = self._copy(function, {function.arguments[i] for i in changed}, outermost=True)
-        self.kept = [kept for kept, _ in copy.kept]
+        self._kept = [kept for kept, _ in copy.kept]
         self._used = [slot for slot, port in enumerate(function.outputs) if port]
         self.name, order = self._wrap(function, copy, dtypes)
         self.takes_effect = np.array([*copy.takes_effect, *(True for _ in order)], bool)
-        self.count = len(self._used) + 1 + len(self.kept) + len(self.stand_ins)
+        self.count = len(self._used) + 1 + len(self._kept) + len(self.stand_ins)
         for draft in self._drafts:
             draft.register(self)
         self._drafts.clear()
@@ -81,8 +80,17 @@ class Guard:
         for slot, tensor in zip(self._used, found, strict=False):
             outputs[slot] = tensor
         start = len(self._used) + 1
-        end = start + len(self.kept)
+        end = start + len(self._kept)
         return Result(outputs, private.elements(found[start - 1]), found[start:end], found[end:])
+
+    def known(self, result: Result) -> Known:
+        known: Known = {}
+        for ((*calls, node), slot), tensor in zip(self._kept, result.kept, strict=True):
+            within = known
+            for call in calls:
+                within = within.setdefault(call, {})
+            within.setdefault(node, [None] * len(node.dtypes))[slot] = tensor
+        return known
 
     def _wrap(
         self, function: Function, copy: _Copy, dtypes: dict[int, int]
@@ -113,7 +121,7 @@ class Guard:
         copy = _Copy(draft := Draft.copy_of(function.definition))
         self._drafts.append(draft)
         roots, unrepeatable = (effects := effects_of(function)).roots, effects.unrepeatable
-        checks = tensors_to_check(function, outermost=outermost)
+        checks = tensors_to_check(function, outermost=outermost, in_xla=self._in_xla)
         ports = list(checks)
         health, order = draft.check([(n.labels[slot], n.dtypes[slot]) for n, slot in ports])
         copy.takes_effect = [checks[ports[i]] for i in order]
@@ -171,29 +179,6 @@ class Guard:
             copy.takes_effect += branch.takes_effect
             start = end
         return copy.draft.redirect(node.name, [b.draft for b in branches], [BOOL], None, width)[0]
-
-
-class Original:
-    """In a guard's place, the program's own function, of which only the results can be checked."""
-
-    def __init__(self, function: Function, dtypes: dict[int, int]) -> None:
-        access = effects_of(function).access
-        written = [i for i, p in enumerate(function.arguments) if p in access and access[p].writer]
-        self.stand_ins = self.checked = [i for i in written if i in dtypes]
-        self.kept: list[Kept] = []
-        self.takes_effect = np.ones(1, bool)
-        self._function = function
-        self._dtypes = dtypes
-
-    def call(self, tensors: Sequence[Any]) -> Result:
-        def variables() -> list[Any]:
-            return [read(tensors[i], self._dtypes[i]) for i in self.stand_ins]
-
-        before, function = variables(), self._function
-        outputs = private.call_function(function.name, tensors, len(function.outputs)) or []
-        arrays = map(array_of, [*outputs, *variables()])
-        is_finite = not any(array is not None and kinds_in(array) for array in arrays)
-        return Result(list(outputs), np.array([is_finite]), (), before)
 
 
 def _spared_a_replay(function: Function, checked: Collection[Port]) -> set[Port]:

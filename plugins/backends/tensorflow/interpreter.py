@@ -11,10 +11,10 @@ import tensorflow as tf
 
 from tensorstep.core.capture.record import LiveSite, Op, Value
 from tensorstep.core.model import Phase, Role
-from tensorstep.plugins.backends.tensorflow import op_types, private
+from tensorstep.plugins.backends.tensorflow import op_types
 from tensorstep.plugins.backends.tensorflow.dataset_loops import run_dataset_op
-from tensorstep.plugins.backends.tensorflow.drafts import Draft
 from tensorstep.plugins.backends.tensorflow.graphs import Function, Node
+from tensorstep.plugins.backends.tensorflow.kernels import prepared
 from tensorstep.plugins.backends.tensorflow.node_sites import NodeSites
 from tensorstep.plugins.backends.tensorflow.reporter import Call, Reporter
 from tensorstep.plugins.backends.tensorflow.values import (
@@ -22,13 +22,12 @@ from tensorstep.plugins.backends.tensorflow.values import (
     TensorValue,
     array_of,
     copy_of,
-    tensor_of,
 )
 from tensorstep.plugins.backends.tensorflow.variables import Resource, Variables
 
 Entry: TypeAlias = TensorValue | Resource | None  # None where a replay cannot know
 # The outputs that a node is known to have had; for a call, what is known of the nodes within.
-Known: TypeAlias = "dict[Node, Any]"
+Known: TypeAlias = dict[Node, Any]
 Caller = Callable[[Function, Sequence[Entry]], Sequence[Entry]]
 
 
@@ -42,6 +41,7 @@ class Interpreter:
     Without, it replays: it runs nothing that has an effect, and writes only into stand-ins.
     `lenient` is for a call that succeeded: XLA takes operands that an op refuses, such as an
     index out of range, and the replay goes on without that op's outputs.
+    With `guesses`, a seeded op whose numbers were not kept draws others.
     """
 
     def __init__(
@@ -52,7 +52,12 @@ class Interpreter:
         call: Caller | None = None,
         *,
         lenient: bool = False,
+        pauses: bool = False,
+        guesses: bool = False,
     ) -> None:
+        self.guesses = guesses
+        self.replaceable = call is not None
+        self._pauses = pauses or call is not None
         self._lenient = lenient
         self._run = reporter.run
         self._reporter = reporter
@@ -97,15 +102,18 @@ class Interpreter:
         )
         if resources and op == "Identity":
             return resources
-        if site.before and self._call and not op_types.is_plumbing(op):
+        if site.before and self._pauses and not op_types.is_plumbing(op):
             named = [value for r in resources if (value := variables.introduce(r))]
             self._run.before(Op(site, [*named, *operands]))
         call = None
         tensors = given
         if given is None and self._can_run(node, inputs, resources):
-            call = self._prepare(node, inputs)
+            call = prepared(node).call(list(map(_tensor_in, inputs)))
             tensors = self._execute(node, site, call, operands)
         if resources and op_types.writes(op):
+            for resource in resources if call is None and not self.replaceable else ():
+                if resource.writable:  # a stand-in that has missed a write would show a wrong value
+                    resource.handle = None
             variables.written(site, resources, operands, node.origin.in_layer)
         if not tensors:
             return [None] * len(node.dtypes)
@@ -144,31 +152,20 @@ class Interpreter:
             return False
         if op_types.writes(node.op):
             return all(resource.writable for resource in resources)
-        if self._lenient and node.is_seeded and not resources:  # its numbers could not be kept
+        if self.guesses and node.is_seeded and not resources:
             return True
         return node.op in op_types.READS or not op_types.is_stateful(node.op)
 
-    def _prepare(self, node: Node, inputs: list[Entry]) -> Call:
-        dtypes = [source.dtypes[slot] for source, slot in node.inputs]
-        tensors = [tensor_of(_tensor_in(x), t) for x, t in zip(inputs, dtypes, strict=True)]
-        if node.prepared is None:
-            node.prepared = Prepared(node, dtypes)
-        if node.op == "Const":
-            tensors = [node.prepared.constant]
-        return node.prepared.op, tensors, node.prepared.attributes, len(node.dtypes)
-
     def _execute(self, node: Node, site: LiveSite, call: Call, operands: Sequence[Value]) -> Any:
         try:
-            tensors = (
-                call[1] if node.op == "Const" else private.execute(*call, node.definition.device)
-            )
+            tensors = prepared(node).execute(call)
         except tf.errors.OpError as error:
             if self._lenient:
                 self._run.gap(f"{node.op} failed in a replay, so what follows from it was not seen")
                 return None
             self._reporter.failed(site, operands, error.message)
             raise
-        if self._call and tensors and (site.watched or self._run.window.values.on):
+        if self.replaceable and tensors and (site.watched or self._run.window.values.on):
             return list(map(copy_of, tensors))
         return tensors
 
@@ -180,55 +177,21 @@ class Interpreter:
                 else self.run(function, arguments, known)
             )
 
-        if node.op in op_types.CALLS:
-            return call(node.functions[0], inputs)
-        if node.op in op_types.BRANCHES:
-            choice = _decision(inputs[0])
-            index = int(_is_true(choice)) if "If" in node.op else int(choice)
-            return call(
-                node.functions[index if 0 <= index < len(node.functions) else -1], inputs[1:]
-            )
-        condition, body = node.functions
-        state: Sequence[Entry] = inputs
-        while _is_true(_decision(self.run(condition, state, {})[0])):
-            state = call(body, state)
-        return state
+        return control_flow(node, inputs, call, partial(self.run, known={}))
 
 
-class Prepared:
-    """How to run a node eagerly."""
-
-    def __init__(self, node: Node, dtypes: Sequence[int]) -> None:
-        definition, self.op = node.definition, node.op
-        signature = private.op_definition(node.op)
-        kinds = (
-            {attribute.name: attribute.type for attribute in signature.attr} if signature else {}
-        )
-        self.attributes: Any = None
-        if node.op == "Const":
-            proto = definition.attr["value"].tensor
-            self.constant = tensor_of(tf.make_ndarray(proto), proto.dtype)
-        elif "seed2" in kinds or any("func" in k or "tensor" in k for k in kinds.values()):
-            draft = Draft.of_one(
-                definition, dtypes, list(zip(node.labels, node.dtypes, strict=True))
-            )
-            draft.register(self)
-            self.op = draft.name
-        else:
-            given = [(key, kinds[key]) for key in definition.attr if key in kinds]
-            pairs = ((key, _as_python(definition.attr[key], kind)) for key, kind in given)
-            self.attributes = tuple(item for pair in pairs for item in pair)
-
-
-_FIELDS = {"string": "s", "int": "i", "float": "f", "bool": "b", "type": "type", "shape": "shape"}
-
-
-def _as_python(attribute: Any, kind: str) -> Any:
-    field = _FIELDS[kind.removeprefix("list(").removesuffix(")")]
-    items = list(getattr(attribute.list, field)) if "list" in kind else [getattr(attribute, field)]
-    if field == "shape":
-        items = [None if shape.unknown_rank else [d.size for d in shape.dim] for shape in items]
-    return items if "list" in kind else items[0]
+def control_flow(node: Node, inputs: Sequence[Entry], call: Caller, ask: Caller) -> Sequence[Entry]:
+    """Run a call, a branch or a loop. `ask` gets a loop's condition, and `call` all else."""
+    if node.op in op_types.CALLS:
+        return call(node.functions[0], inputs)
+    if node.op in op_types.BRANCHES:
+        choice = _decision(inputs[0])
+        index = int(_is_true(choice)) if "If" in node.op else int(choice)
+        return call(node.functions[index if 0 <= index < len(node.functions) else -1], inputs[1:])
+    condition, body = node.functions
+    while _is_true(_decision(ask(condition, inputs)[0])):
+        inputs = call(body, inputs)
+    return inputs
 
 
 def _tensor_in(entry: Entry) -> Any:

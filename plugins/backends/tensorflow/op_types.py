@@ -1,6 +1,6 @@
 """What the backend needs to know of an op type, beyond its role."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from functools import cache
 
 from tensorstep.core.graph_ops import SHAPE_OPS, graph_op_role
@@ -37,12 +37,12 @@ _PROPAGATES = _names("""
     Pad Reshape ReverseV2 Sin Sqrt Square SquaredDifference Squeeze StopGradient Sub Sum Tile
     Transpose
 """)
-# These may swallow an Inf unnoticed. A check before them would keep TensorFlow from fusing them
-# with the op before, and so change their rounding.
+# These may swallow an Inf. A check before them can keep TensorFlow from fusing them with a layer,
+# and so change their rounding, so there is one only where an op has led up that easily makes one.
 _SATURATING = _names("""
     Elu Erf Erfc FusedBatchNormV3 LeakyRelu Relu Relu6 Rsqrt Selu Sigmoid Softplus Tanh
 """)
-_EXPLOSIVE = _names("Cosh Div Exp Expm1 Log Log1p Reciprocal RealDiv Sinh Tan")
+_EXPLOSIVE = _names("Atanh Cosh Div Exp Expm1 Inv Log Log1p Pow RealDiv Reciprocal Sinh")
 _REDUCTIONS = _names("ArgMax ArgMin Cumprod Cumsum EuclideanNorm Max Mean Min Prod Sum")
 _ENDS_OF_CHAINS = _names("""
     BiasAddGrad GatherV2 ReadVariableOp Relu ReluGrad ResourceGather
@@ -71,9 +71,14 @@ def propagates(op: str, position: int, source: str) -> bool:
     return op in _PROPAGATES or op in _SATURATING
 
 
-def hides_inf(op: str, source: str) -> bool:
-    """Whether it may swallow the Inf of an op that easily makes one. Erf is a part of GELU."""
-    return op in _SATURATING and op != "Erf" and source in _EXPLOSIVE
+def is_explosive(op: str, sources: Sequence[str]) -> bool:
+    """Whether it makes an Inf of ordinary numbers. With a constant, it scales or squares them."""
+    return op in _EXPLOSIVE and "Const" not in sources[1:]
+
+
+def takes_check(op: str) -> bool:
+    """Whether the Inf of such an op has to be caught before this one: here or never."""
+    return op in _SATURATING or op.startswith(_HEAVY)
 
 
 def is_never_fused(op: str, readers: Collection[str]) -> bool:
@@ -113,6 +118,17 @@ def takes_reference(op: str) -> bool:
     """Whether its first operand is a reference variable, which it may change."""
     definition = private.op_definition(op)
     return bool(definition and definition.input_arg and definition.input_arg[0].is_ref)
+
+
+def makes_resource(op: str) -> bool:
+    """Whether it holds a resource, such as a table or a queue, which a name lets others share."""
+    return "shared_name" in attribute_kinds(op)
+
+
+@cache
+def attribute_kinds(op: str) -> dict[str, str]:
+    definition = private.op_definition(op)
+    return {known.name: known.type for known in definition.attr} if definition else {}
 
 
 @cache

@@ -2,6 +2,7 @@
 
 import re
 from functools import cached_property
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import tensorflow as tf
@@ -14,6 +15,7 @@ from tensorstep.plugins.backends.tensorflow.places import OUTSIDE, marks_of
 _V1_GRADIENT = re.compile(r"(?:^|/)gradients(?:_\d+)?/(.+?)_grad(?:_\d+)?/")
 _TAPE_SCOPE = re.compile(r"^.*gradient_tape/")
 _OPTIMIZERS = re.compile(r"keras.src.optimizers.|tensorflow.python.training.optimizer\.py")
+_SUMS = ("Add", "AddN", "AddV2")
 
 Stack = tuple[tuple[str, int, str], ...]  # file, line and function, from the outermost frame
 
@@ -55,6 +57,7 @@ class Origins:
     def _origin(self, order: int, operation: Any) -> Origin:
         context = self._marks.get(operation.name)
         forward, phase = (context.forward, context.phase) if context else self._guess(operation)
+        losses = context.losses if context else self._losses.get(operation.name, ())
         context = context or OUTSIDE
         ends_step = context.updates_in == id(self._graph)
         source, scope, kind = operation, context.scope, ""
@@ -62,7 +65,7 @@ class Origins:
         if isinstance(forward, tf.Operation) and forward.type != "IdentityN":
             scope = marks_of(forward.graph).get(forward.name, OUTSIDE).scope
             source, kind = forward, forward.type
-        stack, losses = self._stack_of(source), context.losses
+        stack = self._stack_of(source)
         return Origin(order, stack, scope, context.in_layer, phase, kind, losses, ends_step)
 
     def _stack_of(self, operation: Any) -> Stack:
@@ -71,7 +74,7 @@ class Origins:
         return tuple(self._frames.setdefault(frame, frame) for frame in frames)
 
     def _guess(self, operation: Any) -> tuple[Any, Phase]:
-        phase = graph_op_phase(operation.type, operation.name)
+        phase = _phase_of(operation)
         if phase is Phase.BACKWARD:
             return self._differentiated(operation), phase
         frames = operation.traceback or ()
@@ -83,7 +86,7 @@ class Origins:
         if named := _V1_GRADIENT.search(operation.name):
             return self._forward_named(named[1])
         scope = _TAPE_SCOPE.sub("", operation.name).rpartition("/")[0]
-        functions = {frame.name for frame in operation.traceback or ()}
+        functions = set(_functions_of(operation))
         candidates = [
             other
             for function in functions & self._by_gradient.keys()
@@ -97,6 +100,40 @@ class Origins:
                     return other
         return candidates[0] if len(candidates) == 1 else None
 
+    @cached_property
+    def _losses(self) -> dict[str, tuple[str, ...]]:
+        """For each op of a tape's gradient, its loss, where the graph leaves no doubt of that."""
+        found: dict[str, tuple[str, ...]] = {}
+        operations = (operation for _, operation in self._operations.values())
+        for on_tape, group in groupby(operations, lambda op: private.TAPE in _functions_of(op)):
+            if on_tape and len(made := list(group)) > 1 and (loss := self._loss_of(*made[:2])):
+                found |= dict.fromkeys((operation.name for operation in made), (loss,))
+        return found
+
+    def _loss_of(self, ones: Any, first: Any) -> str | None:
+        """A gradient starts with ones of the loss's shape. Sums then pass them on without an op."""
+        functions, start = _functions_of(first), self._operations[ones.name][0]
+        if ones.type != "Const" or private.GRADIENT_OF_OP not in functions[:-1]:
+            return None
+
+        def is_earlier(operation: Any) -> bool:
+            return self._operations[operation.name][0] < start
+
+        def total(tensor: Any) -> str:
+            while len(readers := list(filter(is_earlier, tensor.consumers()))) == 1:
+                if readers[0].type not in _SUMS:
+                    break
+                tensor = readers[0].outputs[0]
+            return str(tensor.name)
+
+        gradient = functions[functions.index(private.GRADIENT_OF_OP) + 1]
+        losses = {
+            total(operation.outputs[0])
+            for operation in filter(is_earlier, self._by_gradient.get(gradient, ()))
+            if operation.outputs[0].shape.is_compatible_with(ones.outputs[0].shape)
+        }
+        return losses.pop() if len(losses) == 1 else None
+
     def _forward_named(self, name: str) -> Any:
         if name in self._operations:
             return self._operations[name][1]
@@ -109,6 +146,18 @@ class Origins:
     def _by_gradient(self) -> dict[str | None, list[Any]]:
         found: dict[str | None, list[Any]] = {}
         for _, operation in self._operations.values():
-            if graph_op_phase(operation.type, operation.name) is Phase.FORWARD:
+            if _phase_of(operation) is Phase.FORWARD:
                 found.setdefault(private.gradient_name(operation.type), []).append(operation)
         return found
+
+
+def _functions_of(operation: Any) -> list[str]:
+    return [frame.name for frame in operation.traceback or ()]
+
+
+def _phase_of(operation: Any) -> Phase:
+    """Its type does not tell: a transposed convolution is a forward Conv2DBackpropInput."""
+    if {private.TAPE, private.GRAPH_GRADIENTS[1]}.intersection(_functions_of(operation)):
+        return Phase.BACKWARD
+    phase = graph_op_phase(operation.type, operation.name)
+    return graph_op_phase("", operation.name) if phase is Phase.BACKWARD else phase

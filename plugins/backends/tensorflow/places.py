@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from types import FrameType
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from tensorstep.core.capture.record import LiveSite
 from tensorstep.core.capture.run import Run
@@ -35,6 +36,7 @@ class Places:
         self.context = OUTSIDE
         self._run = run
         self._sites: dict[Hashable, LiveSite] = {}
+        self.begun: WeakKeyDictionary[Any, bool] = WeakKeyDictionary()  # graphs, if in this run
 
     @contextmanager
     def within(self, **changes: Any) -> Iterator[None]:
@@ -47,6 +49,8 @@ class Places:
 
     def mark(self, graph: Any, name: str) -> None:
         """Note on a graph that is being built what its new op is part of."""
+        if graph not in self.begun:
+            self.begun[graph] = len(graph.get_operations()) <= 1
         if not hasattr(graph, _MARKS):
             setattr(graph, _MARKS, {})
         marks_of(graph)[name] = self.context

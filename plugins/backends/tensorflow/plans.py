@@ -10,6 +10,7 @@ from tensorstep.core.capture.record import LiveSite, Record
 from tensorstep.core.capture.run import Run
 from tensorstep.core.model import Phase
 from tensorstep.plugins.backends.tensorflow import op_types, private
+from tensorstep.plugins.backends.tensorflow.coverage import hides_inf
 from tensorstep.plugins.backends.tensorflow.effects import effects_of
 from tensorstep.plugins.backends.tensorflow.graphs import Function, Port
 from tensorstep.plugins.backends.tensorflow.interpreter import Entry
@@ -24,16 +25,13 @@ class Plan:
         self._run = run
         self._effects = effects_of(function)
         self._is_xla = function.is_xla
+        self._hides_inf = function.has_xla and hides_inf(function)
         self._was_seen_traced = function.was_seen_traced
         self._arguments = function.arguments
         self._nodes = list(function.all_nodes())
         self._sites = list(sites.within(function))
         self._watches: object = None
         self._pauses = self._looks = self._op_by_op = False
-        self._draws = any(node.is_seeded for node in self._nodes)
-        # Its random sequence may have begun, and only the program's own function can go on with it.
-        self.drew_earlier = self._draws and not (run.settings.launched or function.was_seen_traced)
-        self._way: object = None
         self._harmless: set[Hashable] = {_HEALTHY}
         tensors = function.outputs if function.definition else ()  # a session gives only arrays
         self._outputs = [port and _maker(function, port, sites) for port in tensors]
@@ -65,22 +63,13 @@ class Plan:
         )
         if any(node.op == "ReduceDataset" and not node.functions for node in self._nodes):
             self._run.gap("ops inside a loop over a dataset with seeded random ops were not seen")
-        hides = (op_types.hides_inf(n.op, source.op) for n in self._nodes for source, _ in n.inputs)
-        if not self.keeps_all() and any(hides):
-            self._run.gap("an Inf that an activation swallows in compiled code is not counted")
+        if self._hides_inf and not self.keeps_all():
+            self._run.gap("an Inf that an activation swallows in XLA code is not counted")
 
     def op_by_op(self) -> bool:
         """Whether Python has to run its nodes. The functions that it calls may stay compiled."""
-        pauses = self.pauses()
-        if self._draws and not self._op_by_op:
-            # Each way of running it has a random state of its own, so the first should be the last.
-            self._op_by_op = pauses or self._run.window.values.on
-            way, self._way = self._way, (self._op_by_op, self._looks)
-            if way not in (None, self._way):
-                self._run.gap("seeded random ops in a function began their sequence anew")
-        if (self._pauses or self._op_by_op) and self._is_xla:
-            self._run.gap("XLA code ran op by op, which may change its rounding and random numbers")
-        return self._pauses or self._op_by_op
+        # A function whose kernels have a state pauses in a repetition of its call.
+        return self._op_by_op or (self.pauses() and not self._effects.has_own_state)
 
     def pauses(self) -> bool:
         """Whether someone may stop at one of its ops, or replace a value."""

@@ -2,7 +2,7 @@
 
 import importlib
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from types import FrameType
 from typing import Any
@@ -59,6 +59,7 @@ SessionInterface = need("client.session:SessionInterface")
 Fallback = need("eager.core:_FallbackException")
 BadStatus = need("eager.core:_NotOkStatusException")
 gradient_function = need("eager.backprop:_gradient_function")
+TAPE, GRADIENT_OF_OP = TAPE_GRADIENT[1], gradient_function.__name__  # as they show in stacks
 register_gradient_function = need("pywrap_tfe:TFE_Py_RegisterGradientFunction")
 no_tape = need("pywrap_tfe:TFE_Py_TapeSetIsEmpty")
 op_definition = need("framework.op_def_registry:get")
@@ -79,6 +80,7 @@ _buffers = need("client.pywrap_tf_session:")
 _Session = need("client.session:BaseSession")
 _make_callable = need("client.session:BaseSession._make_callable_from_options")
 _do_call = need("client.session:BaseSession._do_call")
+need("eager.polymorphic_function.atomic_function:AtomicFunction._bound_context")
 _call_function = getattr(*CALL_FUNCTION)
 _run_session = getattr(*SESSION_RUN)
 
@@ -116,6 +118,21 @@ def call_function(name: str, inputs: Sequence[Any], outputs: int) -> Any:
 def function_being_called(frame: FrameType) -> Any:
     """The AtomicFunction whose `call_flat` this frame is, or None."""
     return frame.f_locals.get("self") if frame.f_code.co_name == "call_flat" else None
+
+
+def divert(atomic: Any, is_watched: Callable[[], bool], call: Callable[[Any], Any]) -> None:
+    """While it is not watched, `call` gets the eager calls of this AtomicFunction."""
+
+    class Diverted:
+        def __getattr__(self, name: str) -> Any:
+            return getattr(own, name)
+
+        def call_function(self, name: bytes, tensors: Any, outputs: int) -> Any:
+            if is_watched():
+                return own.call_function(name, tensors, outputs)
+            return call(tensors) or None
+
+    own, atomic._bound_context = atomic._bound_context, Diverted()
 
 
 def function_in(graph: Any, name: str) -> tuple[Any, Any]:

@@ -14,7 +14,7 @@ from tensorstep.core.dtypes import name_of
 from tensorstep.core.model import NON_FINITE, Array, Role
 from tensorstep.core.statistics import kinds_in, statistics
 from tensorstep.plugins.backends.tensorflow import private
-from tensorstep.plugins.backends.tensorflow.op_types import SHARING, operands_read
+from tensorstep.plugins.backends.tensorflow.op_types import SHARING, is_stateful, operands_read
 from tensorstep.plugins.backends.tensorflow.values import (
     FLOATS,
     VARIANT,
@@ -93,7 +93,8 @@ class Reporter:
             wanted = wanted or bool(record.kinds)
             values.append(TensorValue(record, tensor))
         if wanted:
-            routed = call and site.role is Role.MOVE and len(call[1]) == len(operands)
+            routed = call and operands and site.role is Role.MOVE and len(call[1]) == len(operands)
+            routed = routed and not is_stateful(site.op.rpartition(".")[2])  # as a shuffle is
             route = partial(_route, call) if call and routed else None
             read = operands[: operands_read(site.op.rpartition(".")[2])]
             run.after(Op(site, read, values, route=route), stored=True)

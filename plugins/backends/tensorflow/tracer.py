@@ -134,6 +134,7 @@ class TensorFlowTracer(Tracer):
 
         def call_function(context: Any, name: bytes, tensor_inputs: Any, num_outputs: int) -> Any:
             if not self._watching() or name in self._unreadable:
+                functions.unseen.add(name)
                 return original(context, name, tensor_inputs, num_outputs)
             frame = sys._getframe(1)
             run.busy = True

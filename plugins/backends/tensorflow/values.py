@@ -1,7 +1,8 @@
 """TensorFlow's tensors as the core's values."""
 
 import ctypes
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -84,6 +85,10 @@ def tensor_of(array: Any, dtype: int | None = None) -> Any:
     return private.EagerTensor(array, private.context().device_name, dtype)
 
 
+class Replacements:
+    count = 0  # how often the user has replaced a tensor or a variable
+
+
 class TensorValue(Value):
     """`tensor` is an eager tensor, or the array that a session gave."""
 
@@ -108,6 +113,7 @@ class TensorValue(Value):
             raise TensorstepError(f"{self.name} cannot be replaced: it is not in the CPU's memory")
         data = np.broadcast_to(np.asarray(array, target.dtype), target.shape).tobytes()
         ctypes.memmove(target.ctypes.data, data, len(data))
+        Replacements.count += 1
 
 
 class VariableValue(Value):
@@ -128,11 +134,21 @@ class VariableValue(Value):
             return super().replace(array)
         dtype = tf.as_dtype(self.dtype)
         elements = np.broadcast_to(array, self.shape).astype(dtype.as_numpy_dtype)
+        Replacements.count += 1
         return assign(self._handle, tensor_of(elements))
 
 
 def read(handle: Any, dtype: int) -> Any:
     return private.execute("ReadVariableOp", [handle], ("dtype", dtype), 1)[0]
+
+
+def read_all(handles: Sequence[Any], dtypes: dict[int, int]) -> list[Any]:
+    """The variables at these positions. None for one that has no value yet."""
+    found = dict.fromkeys(dtypes)
+    for position, dtype in dtypes.items():
+        with suppress(tf.errors.FailedPreconditionError, tf.errors.NotFoundError):
+            found[position] = read(handles[position], dtype)
+    return list(found.values())
 
 
 def assign(handle: Any, tensor: Any) -> None:

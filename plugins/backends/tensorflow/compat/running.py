@@ -12,7 +12,7 @@ from tensorstep.plugins.backends.tensorflow import op_types, private
 from tensorstep.plugins.backends.tensorflow.compat.schedule import PLACEHOLDERS, Schedule, Step
 from tensorstep.plugins.backends.tensorflow.fetches import reading_of
 from tensorstep.plugins.backends.tensorflow.graphs import Node
-from tensorstep.plugins.backends.tensorflow.interpreter import Prepared
+from tensorstep.plugins.backends.tensorflow.kernels import prepared
 from tensorstep.plugins.backends.tensorflow.values import RESOURCE, VARIANT, array_of, tensor_of
 
 Values = dict[str, Any]  # arrays or eager tensors, by the names of the graph's tensors
@@ -139,15 +139,10 @@ def _is_pure(node: Node) -> bool:
 
 
 def _run_eagerly(node: Node, given: Lookup) -> Values:
-    dtypes = [source.dtypes[slot] for source, slot in node.inputs]
     operands = [given(source.labels[slot]) for source, slot in node.inputs]
     if any(operand is None for operand in operands):
         raise _Unmade
-    prepared = node.prepared = node.prepared or Prepared(node, dtypes)
-    if node.op == "Const":
-        return {node.labels[0]: prepared.constant}
-    tensors = list(map(tensor_of, operands, dtypes))
-    made = private.execute(prepared.op, tensors, prepared.attributes, len(node.dtypes))
+    made = prepared(node).run(operands)
     return dict(zip(node.labels, made or (), strict=True))
 
 
