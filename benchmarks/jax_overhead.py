@@ -15,6 +15,7 @@ from jax.experimental import checkify
 import tensorstep as ts
 
 TARGETS = {"watch": 1.1, "stats": 2.5}
+WARM_UP = 2
 
 
 def weights(*shapes):
@@ -59,16 +60,15 @@ def rnn():
     return loss, weights((64, 128), (128, 128)), weights((64, 32, 64))[0]
 
 
-MODELS = {"mlp": (mlp, 40), "transformer": (transformer, 6), "rnn": (rnn, 20)}
+MODELS = {"mlp": (mlp, 100), "transformer": (transformer, 15), "rnn": (rnn, 40)}
 
 
 def seconds_per_step(step, params, x, context, steps):
     with contextlib.redirect_stderr(io.StringIO()), context:
-        for _ in range(2):  # these compile, and name every site
-            params, loss = step(params, x)
-        float(loss)
-        start = time.perf_counter()
-        for _ in range(steps):
+        # From one line, as in training: the first calls from each line compile, and name the ops.
+        for number in range(-WARM_UP, steps):
+            if not number:
+                start = time.perf_counter()
             params, loss = step(params, x)
             float(loss)
         return (time.perf_counter() - start) / steps
