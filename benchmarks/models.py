@@ -1,4 +1,4 @@
-"""The three training steps that overhead is measured on."""
+"""The training steps that overhead is measured on."""
 
 import torch
 from torch import nn
@@ -15,13 +15,13 @@ class Residual(nn.Module):
 
 
 class Layer(nn.Module):
-    def __init__(self, width=256, heads=4):
+    def __init__(self, width=256, heads=4, length=128):
         super().__init__()
         self.heads = heads
         self.before, self.between = nn.LayerNorm(width), nn.LayerNorm(width)
         self.qkv, self.out = nn.Linear(width, 3 * width), nn.Linear(width, width)
         self.up, self.down = nn.Linear(width, 4 * width), nn.Linear(4 * width, width)
-        self.register_buffer("future", torch.ones(128, 128, dtype=torch.bool).triu(1))
+        self.register_buffer("future", torch.ones(length, length, dtype=torch.bool).triu(1))
 
     def forward(self, x):
         parts = self.qkv(self.before(x)).unflatten(-1, (3, self.heads, -1))
@@ -62,6 +62,14 @@ def gpt():
     return model, torch.randint(1024, (8, 128)), torch.randint(1024, (8 * 128,))
 
 
+def gpt2():
+    """GPT-2's size: 12 layers, width 768, sequence 1,024, vocabulary 50,257, batch 4. For a GPU."""
+    layers = (Layer(768, 12, 1024) for _ in range(12))
+    head = (nn.LayerNorm(768), nn.Linear(768, 50257), nn.Flatten(0, 1))
+    model = nn.Sequential(nn.Embedding(50257, 768), *layers, *head)
+    return model, torch.randint(50257, (4, 1024)), torch.randint(50257, (4 * 1024,))
+
+
 def conv():
     """6 residual blocks of 16, 32 and 64 channels with batch norm, 32x32, batch 32."""
     widths = (16, 16, 16, 32, 32, 64, 64)
@@ -72,12 +80,13 @@ def conv():
 
 
 MODELS = {"mlp": mlp, "gpt": gpt, "conv": conv}
+LARGE = {"gpt2": gpt2}
 
 
-def training_step(name):
+def training_step(name, device="cpu"):
     """Forward, backward and AdamW, as a function."""
     torch.manual_seed(0)
-    model, inputs, targets = MODELS[name]()
+    model, inputs, targets = (part.to(device) for part in (MODELS | LARGE)[name]())
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4)
 
     def step():

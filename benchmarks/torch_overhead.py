@@ -19,7 +19,7 @@ TARGETS = {
     "stats": {"mlp": 8, "gpt": 1.3, "conv": 1.4},
     "values": {"mlp": 9, "gpt": 1.7, "conv": 1.6},
 }
-STEPS = {"mlp": 60, "gpt": 4, "conv": 8}
+STEPS = {"mlp": 60, "gpt": 4, "conv": 8, "gpt2": 10}
 
 
 def seconds_per_step(step, context, steps):
@@ -27,10 +27,17 @@ def seconds_per_step(step, context, steps):
     with contextlib.redirect_stderr(io.StringIO()), context:
         step()  # the first step names every site
         step()
+        wait_for_device()
         start = time.perf_counter()
         for _ in range(steps):
             step()
+        wait_for_device()
         return (time.perf_counter() - start) / steps
+
+
+def wait_for_device():
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
 
 
 def warm_page_cache(path):
@@ -47,6 +54,7 @@ def main():
     parser.add_argument("models", nargs="*", default=list(MODELS))
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--cold", action="store_true", help="do not warm the page cache first")
+    parser.add_argument("--device", default="cpu", help="such as cuda, with the model gpt2")
     args = parser.parse_args()
     torch.set_num_threads(1)
     warnings.simplefilter("ignore")
@@ -59,8 +67,12 @@ def main():
             "stats": lambda: ts.record(trace),
             "values": lambda: ts.record(trace, values=True),
         }
+        targets = TARGETS
+        if args.device != "cpu":
+            print(torch.cuda.get_device_name(args.device))
+            del modes["values"]  # one step of gpt2 would pass the disk budget
         for name in args.models:
-            step, times = training_step(name), {mode: [] for mode in modes}
+            step, times = training_step(name, args.device), {mode: [] for mode in modes}
             for _ in range(args.rounds):  # interleaved, so that drift hits all modes alike
                 for mode, context in modes.items():
                     if mode == "values" and not args.cold:
@@ -69,8 +81,11 @@ def main():
                     trace.unlink(missing_ok=True)
             plain = statistics.median(times.pop("plain"))
             print(f"{name}: plain {plain * 1000:.1f} ms")
+            if args.device != "cpu":  # watching may add half of what detect_anomaly adds
+                peer = statistics.median(times["detect_anomaly"]) / plain
+                targets = {"watch": {name: round((1 + peer) / 2, 2)}}
             for mode, seconds in times.items():
-                ratio, target = statistics.median(seconds) / plain, TARGETS.get(mode, {}).get(name)
+                ratio, target = statistics.median(seconds) / plain, targets.get(mode, {}).get(name)
                 verdict = (
                     f"target {target}: {'met' if ratio <= target else 'MISSED'}" if target else ""
                 )

@@ -54,7 +54,7 @@ class Births:
             mask = elements_of(array, kinds) if mask is None else mask
             index = np.unravel_index(int(mask.argmax()), mask.shape) if mask.size else ()
             birth = replace(birth, count=int(np.count_nonzero(mask)), index=tuple(map(int, index)))
-        computed = cause not in (Cause.LITERAL, Cause.DATA)
+        computed = cause not in (Cause.LITERAL, Cause.DATA, Cause.RECEIVED)
         if computed:
             at = birth.index if birth.count and op.site.role is Role.MAP else None
             shown = (describe_operand(x, at) for x in op.operands[:MOST_OPERANDS])

@@ -4,6 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from operator import attrgetter
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +15,7 @@ from tensorstep.core.model import NON_FINITE, UNCHECKED, Array, Phase, Role, Sit
 from tensorstep.core.progress import counting
 from tensorstep.core.spans import kinds_text, non_finite_counts
 from tensorstep.core.trace.trace import Trace, TraceTensor
-from tensorstep.core.verdict import Birth, Cause, Harm, Operand, Verdict
+from tensorstep.core.verdict import Birth, Cause, Harm, Operand, Place, Verdict
 from tensorstep.plugins.blame.ancestry import Ancestry, ancestry
 from tensorstep.plugins.blame.births import Births
 from tensorstep.plugins.blame.follower import Follower
@@ -95,8 +97,9 @@ class Replay:
         """With notes on what the trace tells, or leaves open, about the birth."""
         flow, tensor = self.flow(row), self._values[row]
         headline = f"{subject} holds {kinds_text(tensor.kinds)}."
-        seen = self._as_seen_live(flow.origin)
-        birth = seen or self._as_recorded(flow.origin)
+        rank = int(self._trace.ranks()[flow.origin.record.id])
+        seen = self._as_seen_live(_on_rank(flow.origin.birth, rank).place)
+        birth = _on_rank(seen or self._as_recorded(flow.origin), rank)
         if birth.cause is Cause.LITERAL:  # whether it is masked later is not the question here
             birth = replace(birth, reason="The program wrote it here on purpose.")
         where = (tensor.step, tensor.site.frame)
@@ -105,14 +108,13 @@ class Replay:
         notes = [] if seen else list(self._notes(flow.origin))
         return verdict, notes + [_ONE_WAY] * (not self._followed.complete)
 
-    def _as_seen_live(self, origin: Origin) -> Birth | None:
+    def _as_seen_live(self, place: Place) -> Birth | None:
         """The run saw operands and literals that a trace may not hold."""
-        outcome, place = self._trace.outcome, origin.birth.place
-        if outcome is None:
+        if (outcome := self._trace.outcome) is None:
             return None
         seen = [*outcome.absorbed, outcome.verdict.birth if outcome.verdict else None]
-        wanted = (place.tensor, place.execution)
-        return next((b for b in seen if b and (b.place.tensor, b.place.execution) == wanted), None)
+        key = attrgetter("tensor", "execution", "rank")
+        return next((birth for birth in seen if birth and key(birth.place) == key(place)), None)
 
     def _as_recorded(self, origin: Origin) -> Birth:
         """Statistics stand in for values that were not at hand, and nothing unknown is claimed."""
@@ -151,6 +153,14 @@ class Replay:
 def stores(site: Site) -> bool:
     """Whether a graph's op writes to the variable that is its first input."""
     return site.phase is Phase.OPTIMIZER or site.op.startswith(("Assign", "ResourceScatter"))
+
+
+def _on_rank(birth: Birth, rank: int) -> Birth:
+    def there(place: Place | None) -> Any:
+        return place and replace(place, rank=rank)
+
+    operands = tuple(replace(operand, place=there(operand.place)) for operand in birth.operands)
+    return replace(birth, place=there(birth.place), operands=operands, source=there(birth.source))
 
 
 def _with_statistics(operand: Operand, tensor: TraceTensor) -> Operand:

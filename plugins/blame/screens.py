@@ -72,13 +72,15 @@ def _verdict(verdict: Verdict, view: View) -> Iterator[Block]:
     if len(verdict.path) > 1:
         ends.append([Span("Path:", link="path"), " " + " -> ".join(_path(verdict))])
     if birth.cause is not Cause.UNINITIALISED:
-        commands = _next_commands(birth, partial(_recurs, view, verdict))
+        commands = _next_commands(
+            birth, _rank_prefix(view, verdict), partial(_recurs, view, verdict)
+        )
         links = [part for text in commands for part in ("    ", Span(text, Style.NAME, text))]
         ends.append([Span("In the debugger:", Style.FAINT), *links])
     yield Text(ends)
 
 
-def _next_commands(birth: Birth, recurs: Callable[[Place], bool]) -> list[str]:
+def _next_commands(birth: Birth, rank: str, recurs: Callable[[Place], bool]) -> list[str]:
     """Print the operand that is most to blame, and list what led to the op."""
     operands = [operand for operand in birth.operands if operand.place]
     if common_name(birth.place.op.rpartition(".")[2]) == "div":
@@ -86,8 +88,17 @@ def _next_commands(birth: Birth, recurs: Callable[[Place], bool]) -> list[str]:
     operands.sort(key=lambda x: (not x.non_finite, x.place and x.place.op == "parameter"))
     shown = next((operand.place for operand in operands if operand.place), birth.place)
     node = birth.place.tensor.rpartition(":")[0] or birth.place.tensor
-    hints = ((f"pt {shown.tensor}", shown), (f"li -r {node}", birth.place))
+    hints = ((f"pt {rank}{shown.tensor}", shown), (f"li -r {rank}{node}", birth.place))
     return [f"{hint} -n {place.execution}" if recurs(place) else hint for hint, place in hints]
+
+
+def _rank_prefix(view: View, verdict: Verdict) -> str:
+    """Among several ranks, a bare name means that of the run's own culprit."""
+    with suppress(TensorstepError):
+        if not view.session.run and "ranks" in (trace := view.session.trace).info:
+            is_runs = trace.outcome and trace.outcome.verdict == verdict
+            return f"rank{verdict.culprit.rank}:" if verdict.culprit and not is_runs else ""
+    return ""
 
 
 def _recurs(view: View, verdict: Verdict, place: Place) -> bool:

@@ -59,7 +59,9 @@ def _chosen(trace: Trace, name: str, number: int | None) -> TraceTensor:
 
 
 def _explain_tensor(tensor: TraceTensor) -> Explanation:
-    label = f"{tensor.name} (execution {tensor.execution})"
+    ranked = "ranks" in tensor.trace.info
+    name = tensor.trace.names.full_name(tensor.row) if ranked else tensor.name
+    label = f"{name} (execution {tensor.execution})"
     if tensor.kinds & NON_FINITE:
         replay = Replay(tensor.trace, tensor.row, alone=True)
         verdict, notes = replay.verdict(tensor.row, label)

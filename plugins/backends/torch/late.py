@@ -59,7 +59,7 @@ class LateValue(Value):
         if dtype.is_complex or not storage.nbytes():  # it may be conjugated; FSDP frees in place
             return None
         with private.unwatched():
-            return torch.empty(0, dtype=dtype, device=storage.device).set_(storage, *geometry)  # type: ignore[call-overload, no-any-return]
+            return torch.empty(0, dtype=dtype, device=storage.device).set_(storage, *geometry)
 
     def array(self) -> Array | None:
         if self._fetched is None and any(map(_gave_birth, self._made)):

@@ -77,7 +77,9 @@ class Ops(private.Mode):  # type: ignore[no-untyped-call]
                 frame = None
             if plan.communicates:
                 return self._collectives.call(plan, args, kwargs, frame)
-            if plan.passive:
+            if plan.name == "copy_" and self._collectives.is_completed_by(*args[:2]):
+                return plan.call(*args, **kwargs)
+            if plan.passive or (plan.name == "empty" and _holds_nothing(args[0])):
                 self._places.view(plan, frame)
                 return plan.call(*args, **kwargs)
             try:
@@ -136,6 +138,8 @@ class Ops(private.Mode):  # type: ignore[no-untyped-call]
         outputs = (result,) if type(result) is not tuple else [t for t in result if t is not None]
         try:
             for tensor in outputs:
+                if type(tensor) is not Tensor and not plan.writes:  # as DTensor's planning makes
+                    return False
                 storage = tensor.untyped_storage()
                 whole = tensor.nbytes == storage.nbytes() if plan.writes else not storage.__dict__
                 if not whole or not tensor.is_cpu or tensor.is_nested or not storage.data_ptr():
@@ -250,6 +254,10 @@ class Ops(private.Mode):  # type: ignore[no-untyped-call]
 
     def _give_up(self, plan: Plan, error: Exception) -> None:
         self._run.alert(f"torch's {plan.name} could not be checked ({describe(error)[:200]})")
+
+
+def _holds_nothing(shape: Sequence[Any]) -> bool:
+    return any(type(length) is int and not length for length in shape)  # it may be symbolic
 
 
 def _preserved(

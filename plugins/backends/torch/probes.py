@@ -3,13 +3,13 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from tensorstep.core.capture.record import Record
+from tensorstep.core.capture.record import LiveSite, Record
 from tensorstep.core.capture.run import Run
 from tensorstep.core.model import NAN, Stats, kind_of
 from tensorstep.plugins.backends.torch.values import SUMMABLE, array_of
@@ -28,7 +28,7 @@ class Probe(NamedTuple):
 
 def probe(run: Run, record: Record, tensor: Tensor, kinds: int | None) -> Probe | int:
     """An int is an answer that needs no device. `kinds` is given where it is known."""
-    filed = record.site.filed
+    filed = cast(LiveSite, record.site).filed
     if not filed and (kinds is not None or not tensor.numel() or not _is_inexact(tensor)):
         return kinds or 0
     if tensor.requires_grad:
@@ -78,7 +78,7 @@ def _numbers(figures: Sequence[Tensor]) -> list[float]:
     numbers = np.empty(len(figures))
     for indices in groups.values():
         numbers[indices] = torch.stack([figures[index] for index in indices]).tolist()
-    return numbers.tolist()  # type: ignore[no-any-return]
+    return numbers.tolist()
 
 
 def _is_inexact(tensor: Tensor) -> bool:
@@ -135,5 +135,5 @@ def _summarise(record: Record, sizes: Sequence[int], figures: Sequence[float]) -
         ends = float(low.min()), float(high.max())
         moments = (ends[0], 0.0) if ends[0] == ends[1] else (centre, math.sqrt(max(spread, 0)))
         known = (moment if math.isfinite(moment) else None for moment in moments)
-        record.stats = Stats(*record.stats[:4], *ends, *known)  # type: ignore[arg-type]
+        record.stats = Stats(*record.stats[:4], *ends, *known)
     return record.stats.kinds

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from itertools import count
 from types import FrameType
 from typing import Any
@@ -84,8 +84,8 @@ class Records:
     ) -> Record:
         """Record a tensor, and check it unless its `kinds` are given or a probe is `queued`."""
         dtype = tensor.dtype
-        device = "cpu" if tensor.is_cpu else str(tensor.device)
-        record = self._run.record(site, slot, inputs, (DTYPE_NAMES[dtype], tensor.shape, device))
+        form = _form(dtype, tensor.shape, None if tensor.is_cpu else tensor.device)
+        record = self._run.record(site, slot, inputs, form)
         if not tensor.is_contiguous() or tensor.storage_offset():
             record.layout = tensor.stride(), tensor.storage_offset()
         (storage := tensor.untyped_storage()).__dict__[self.key] = record
@@ -101,16 +101,17 @@ class Records:
 
     def relabel(self, site: LiveSite, tensor: Tensor) -> bool:
         """`rename` for a finite tensor that nobody looks at. False if it is no such."""
-        if site.after or dense(tensor) is not tensor:
+        try:
+            older = (storage := tensor.untyped_storage()).__dict__[self.key]
+            if site.after or older.kinds or older.taint or tensor.nbytes != storage.nbytes():
+                return False
+            if not tensor.is_contiguous():
+                return False
+            form = _form(tensor.dtype, tensor.shape, None if tensor.is_cpu else tensor.device)
+        except (KeyError, RuntimeError):  # it is new, or no plain tensor
             return False
-        storage = tensor.untyped_storage()
-        older = storage.__dict__.get(self.key)
-        if older is None or older.kinds or older.taint or tensor.nbytes != storage.nbytes():
+        if form[0] != older.form[0]:
             return False
-        dtype, _, device = older.form
-        if dtype != DTYPE_NAMES[tensor.dtype] or not tensor.is_contiguous():
-            return False
-        form = (dtype, tensor.shape, device)
         storage.__dict__[self.key] = self._run.record(site, 0, (older,), form)
         return True
 
@@ -214,6 +215,14 @@ class Records:
             self.allowance.values -= sum(value.tensor.nbytes for value in outputs)
             if self.allowance.values < 0:
                 run.settle()
+
+
+@lru_cache(maxsize=4096)
+def _form(
+    dtype: torch.dtype, shape: torch.Size, device: torch.device | None
+) -> tuple[str, tuple[int, ...], str]:
+    """Records share these, since each new container brings a garbage collection nearer."""
+    return DTYPE_NAMES[dtype], tuple(shape), str(device or "cpu")
 
 
 def _take_earlier_records(storage: Any, key: str) -> list[Record]:
