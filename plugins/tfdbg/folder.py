@@ -11,10 +11,10 @@ from typing import NamedTuple
 from google.protobuf.message import DecodeError
 
 from tensorstep.plugins.tfdbg.layout import DEVICE_PREFIX
-from tensorstep.plugins.tfdbg.rows import Envelope, Stored, damage
+from tensorstep.plugins.tfdbg.rows import UNREADABLE, Envelope, Stored, damage
 from tensorstep.plugins.tfdbg.tensors import Reading, describe_tensor
 from tensorstep.plugins.tfdbg.tfdbg_pb2 import Event, GraphDef, TensorProto
-from tensorstep.plugins.tfdbg.wire import SMALL, read_hollow
+from tensorstep.plugins.tfdbg.wire import SMALL, read_hollow, require_size
 
 # macOS leaves a `._` file beside each one that it copies.
 _TENSOR_FILE = re.compile(r"(?!\._)(.*)_([0-9]{1,9})_([^_]+)_([0-9]{1,18})(-[0-9]{1,9})?", re.S)
@@ -117,13 +117,12 @@ def list_runs(folder: str, warnings: list[str]) -> list[SessionRun]:
                 continue
             elif match := _METADATA_FILE.fullmatch(entry.name):
                 runs.append(SessionRun(int(match[1])))
-                facts = json.loads(_read_text(entry.path))
-                runs[-1].metadata = CoreMetadata(*(facts[key] for key in CoreMetadata._fields))
+                runs[-1].metadata = _read_metadata(entry.path)
             elif entry.name == "_tfdbg_fetches_info_":
                 whole.fetches = _read_text(entry.path)
             elif entry.name == "_tfdbg_feed_keys_info_":
                 whole.feed_keys = _read_text(entry.path)
-        except (DecodeError, OSError, ValueError, KeyError, TypeError, RecursionError) as error:
+        except (*UNREADABLE, ValueError, KeyError, TypeError, RecursionError) as error:
             warnings.append(damage(entry.path, error))
     whole.tensors.sort(key=lambda file: (file.timestamp, len(file.clash), file.clash, file.path))
     whole.graphs.sort()
@@ -173,7 +172,17 @@ def _entries(folder: str, warnings: list[str]) -> Iterator[os.DirEntry[str]]:
 
 def _read_event(path: str) -> Event:
     with open(path, "rb") as file:
+        require_size(os.fstat(file.fileno()).st_size)
         return Event.FromString(file.read())
+
+
+def _read_metadata(path: str) -> CoreMetadata:
+    facts = json.loads(_read_text(path))
+    metadata = CoreMetadata(*(facts[key] for key in CoreMetadata._fields))
+    names = [*metadata.input_names, *metadata.output_names, *metadata.target_nodes]
+    if {*map(type, metadata[:3])} != {int} or {*map(type, names)} - {str}:
+        raise DecodeError("it does not hold numbers and names")
+    return metadata
 
 
 def _read_text(path: str) -> str:

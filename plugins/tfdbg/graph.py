@@ -47,6 +47,13 @@ def reconstruct_non_debug_graph_def(debug_graph_def: G) -> G:
     return graph  # type: ignore[no-any-return]
 
 
+def watched_dtypes(graph: GraphDef) -> Iterator[tuple[str, int]]:
+    """The debugger copies each tensor that it watches. Gives their names and dtypes."""
+    for node in graph.node:
+        if node.op in ("Copy", "CopyHost") and node.input and "T" in node.attr:
+            yield node.input[0], node.attr["T"].type
+
+
 def tidy(name: str) -> str:
     return re.sub("//+", "/", name) if "//" in name else name
 

@@ -15,6 +15,7 @@ from tensorstep.plugins.tfdbg.tensors import (
     Reading,
     can_be_non_finite,
     dtype_name,
+    require_shape,
 )
 from tensorstep.plugins.tfdbg.tfdbg_pb2 import TensorProto
 
@@ -57,6 +58,7 @@ def read_summary(debug_op: str, vector: Sequence[float]) -> Reading:
         case "DebugNumericSummary", _ if len(vector) >= 14:
             initialised, _, nan, neg_inf, negative, zero, _, pos_inf = _counts(vector[:8])
             code, _, *dims = _counts(vector[12:])
+            require_shape(dims)
             if not initialised:
                 return Reading(dtype_name(code), tuple(dims), 0, absent=UNINITIALISED)
             stats = Stats(nan, neg_inf, pos_inf, zero)

@@ -6,7 +6,14 @@ from typing import Any
 from tensorstep.core.graph_ops import graph_op_phase, graph_op_role
 from tensorstep.core.model import Phase, Role, Site
 from tensorstep.plugins.tfdbg.edges import Key
-from tensorstep.plugins.tfdbg.graph import Attributes, Node, fed_tensor, split_slot, users_nodes
+from tensorstep.plugins.tfdbg.graph import (
+    Attributes,
+    Node,
+    fed_tensor,
+    split_slot,
+    users_nodes,
+    watched_dtypes,
+)
 from tensorstep.plugins.tfdbg.tensors import UNKNOWN, dtype_name
 from tensorstep.plugins.tfdbg.tfdbg_pb2 import GraphDef
 
@@ -20,8 +27,11 @@ class Partitions:
     def __init__(self, graphs: Iterable[tuple[str, GraphDef]]) -> None:
         self.graphs: dict[str, GraphDef] = {}
         self.nodes: dict[str, dict[str, Node]] = {}
+        self._dtypes: dict[str, tuple[int, ...]] = {}  # several, where graphs share a name
         for device, graph in graphs:
             self.graphs[device] = graph
+            for name, dtype in watched_dtypes(graph):
+                self._dtypes[name] = (*self._dtypes.get(name, ()), dtype)
             self.nodes.setdefault(device, {}).update(users_nodes(graph))
         senders = {
             _channel(node): (device, name, 0)
@@ -40,6 +50,11 @@ class Partitions:
 
     def node(self, device: str, name: str) -> Node | None:
         return self.nodes[device].get(name) if device in self.nodes else None
+
+    def may_have(self, name: str, slot: int, dtype: int) -> bool:
+        """Whether the graphs allow a tensor this dtype."""
+        known = self._dtypes.get(f"{name}:{slot}" if slot else name)
+        return known is None or dtype in known
 
     def producer(self, key: Key) -> tuple[str, Sequence[Key]]:
         return self._producers.get(key[:2], _NO_PRODUCER)

@@ -1,5 +1,6 @@
 """The records of a Debugger V2 file. Damage costs only the records that it touches."""
 
+import math
 import mmap
 import os
 import re
@@ -14,7 +15,7 @@ from google_crc32c import extend, value as crc32c
 
 from tensorstep.plugins.tfdbg.rows import Envelope, damage
 from tensorstep.plugins.tfdbg.tfdbg_pb2 import DebugEvent, TensorProto
-from tensorstep.plugins.tfdbg.wire import SMALL, read_hollow
+from tensorstep.plugins.tfdbg.wire import LARGEST, SMALL, read_hollow
 
 _HEAD_SIZE = 12  # the size of the payload, and the checksum of that size
 _TAIL_SIZE = 4  # the checksum of the payload
@@ -34,7 +35,10 @@ DEBUG_EVENT = Envelope({9: {7: {}}, 10: {5: {}}}, _tensor_in)
 
 def parse_event(payload: bytes | None, path: str, warnings: list[str]) -> DebugEvent | None:
     try:
-        return None if payload is None else DebugEvent.FromString(payload)
+        event = None if payload is None else DebugEvent.FromString(payload)
+        if event and not math.isfinite(event.wall_time):
+            raise DecodeError("its time is no number")
+        return event
     except DecodeError:
         if (warning := f"{path} holds a record that is no event") not in warnings:
             warnings.append(warning)
@@ -56,7 +60,7 @@ def read_records(path: str, warnings: list[str]) -> Iterator[tuple[bytes | None,
             read, at, end = file.read, 0, os.fstat(file.fileno()).st_size
             while at < end:
                 start, size, payload = at + _HEAD_SIZE, _declared_size(read(_HEAD_SIZE)), None
-                if size is None or (after := start + size + _TAIL_SIZE) > end:
+                if size is None or size > LARGEST or (after := start + size + _TAIL_SIZE) > end:
                     size, after = 0, file.seek(_next_record(file, at + 1))
                 elif size > SMALL:
                     payload = _read_large(file, start, size)
@@ -66,7 +70,7 @@ def read_records(path: str, warnings: list[str]) -> Iterator[tuple[bytes | None,
                     damaged.append(at)
                 yield payload, start, size
                 at = after
-    except OSError as error:
+    except (OSError, MemoryError) as error:
         warnings.append(damage(path, error))
     if damaged:
         more = f" and in {len(damaged) - 1} more places" if damaged[1:] else ""

@@ -17,8 +17,9 @@ from tensorstep.core.trace.columns import Columns, Form, stats_columns
 from tensorstep.core.trace.trace import Trace
 from tensorstep.plugins.tfdbg.tensors import Reading, describe_tensor, elements, scan_kinds
 from tensorstep.plugins.tfdbg.tfdbg_pb2 import TensorProto
-from tensorstep.plugins.tfdbg.wire import SMALL, Route, read_hollow
+from tensorstep.plugins.tfdbg.wire import SMALL, Refused, Route, read_hollow
 
+UNREADABLE = (DecodeError, OSError, MemoryError)
 NOT_DUMPED = Reading(absent="it was not dumped")
 
 
@@ -68,7 +69,7 @@ def reading_file(path: str) -> Iterator[None]:
     """Turns whatever is wrong with a file into one line that names it."""
     try:
         yield
-    except (DecodeError, OSError, ValueError) as error:
+    except (*UNREADABLE, ValueError) as error:
         raise NotRecordedError(damage(path, error)) from error
 
 
@@ -90,6 +91,10 @@ def collector_paused() -> Iterator[None]:
 def damage(path: str, error: Exception) -> str:
     if isinstance(error, OSError):
         return f"{path} cannot be read ({error.strerror})"
+    if isinstance(error, MemoryError):
+        return f"{path} does not fit in memory"
+    if isinstance(error, Refused):
+        return f"{path} {error}"
     return f"{path} is cut off or damaged"
 
 

@@ -8,12 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from google.protobuf.message import DecodeError
+from google.protobuf.unknown_fields import UnknownFieldSet
 
 from tensorstep.core.dtypes import dtype_named
 from tensorstep.core.mapped import MappedFile
 from tensorstep.core.model import UNCHECKED, Array, Stats
 from tensorstep.core.statistics import kinds_in
 from tensorstep.plugins.tfdbg.tfdbg_pb2 import Shape, TensorProto
+from tensorstep.plugins.tfdbg.wire import Refused
 
 UNKNOWN = "unknown"
 UNINITIALISED = "it was not initialised"
@@ -95,21 +97,35 @@ def describe_tensor(tensor: TensorProto) -> Reading:
     field = not size and code in _TYPES and _TYPES[code].field
     listed = len(getattr(tensor, field)) if field else 0
     reading = _describe(code, tensor.tensor_shape.SerializeToString(), size, listed)
+    if field and not listed and (len(tensor.ListFields()) != 2 or len(UnknownFieldSet(tensor))):
+        raise DecodeError("its elements are not where they belong")  # it is not just uninitialised
+    if not reading.shape and size and len(UnknownFieldSet(tensor)):
+        raise DecodeError("its shape is not where it belongs")
     if content and reading.dtype in _NATIVE:  # at hand, and no slow import is needed
         kinds = kinds_in(np.frombuffer(content, _NATIVE[reading.dtype]))
         return Reading(reading.dtype, reading.shape, kinds)
     return reading
 
 
+def require_shape(shape: Sequence[int]) -> None:
+    if len(shape) > _MAX_RANK:
+        raise Refused(f"declares {len(shape)} axes, beyond the limit of {_MAX_RANK}")
+    if min(shape, default=0) < 0 or math.prod(filter(None, shape)) >> 56:
+        raise Refused("declares an impossible shape")
+
+
 @lru_cache(4096)
 def _describe(code: int, packed_shape: bytes, size: int, listed: int) -> Reading:
-    shape = tuple(dim.size for dim in Shape.FromString(packed_shape).dim)
+    parsed = Shape.FromString(packed_shape)
+    shape = tuple(dim.size for dim in parsed.dim)
+    parsed.DiscardUnknownFields()
+    if parsed.unknown_rank or parsed.ByteSize() != len(packed_shape):
+        raise DecodeError("its shape holds more than sizes")
+    require_shape(shape)
     if (kind := _TYPES.get(code)) is None:
         return Reading(shape=shape, absent=f"its dtype has the unknown code {code}")
     if not kind.field:
         return Reading(kind.name, shape, 0, absent=f"a {kind.name} is opaque")
-    if len(shape) > _MAX_RANK or min(shape, default=0) < 0 or math.prod(filter(None, shape)) >> 56:
-        raise DecodeError("its shape is impossible")
     count = math.prod(shape)
     if size and size != count * kind.itemsize:
         raise DecodeError("its shape and its size disagree")
@@ -117,8 +133,10 @@ def _describe(code: int, packed_shape: bytes, size: int, listed: int) -> Reading
         if not listed:
             return Reading(kind.name, shape, 0, absent=UNINITIALISED)
         listed, odd = divmod(listed, 1 + kind.name.startswith("complex"))
-        if odd or not 0 <= (count - listed) * (kind.itemsize or 8) <= _MOST_REPEATED:
+        if odd or listed > count or (listed < count and not kind.itemsize):
             raise DecodeError("its shape and its elements disagree")
+        if (count - listed) * kind.itemsize > _MOST_REPEATED:
+            raise Refused("repeats an element beyond the limit of 64 MiB")
     return Reading(kind.name, shape, UNCHECKED if count and can_be_non_finite(kind.name) else 0)
 
 
@@ -139,8 +157,10 @@ def elements(tensor: TensorProto, path: str = "", *, mapped: bool = False) -> Ar
 
 def scan_kinds(tensor: TensorProto, path: str) -> int:
     """Which non-finite values a tensor holds, in bounded memory."""
-    if not tensor.content_size:
+    if tensor.tensor_content:
         return kinds_in(elements(tensor))
+    if not tensor.content_size:  # repeating the last element adds no kind
+        return kinds_in(_from_list(getattr(tensor, _TYPES[tensor.dtype].field)[:], tensor))
     dtype, buffer = _dtype_of(tensor), np.empty(_PIECE, np.uint8)
     kinds = 0
     with open(path, "rb", buffering=0) as file:

@@ -5,8 +5,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from google.protobuf.message import DecodeError
-
 from tensorstep.core.graph_ops import FORWARDING_OPS
 from tensorstep.core.progress import counting
 from tensorstep.plugins.tfdbg.edges import Edges, Key, inputs_first, numbered
@@ -21,9 +19,17 @@ from tensorstep.plugins.tfdbg.folder import (
 from tensorstep.plugins.tfdbg.graph import fed_tensor
 from tensorstep.plugins.tfdbg.health import is_identity, read_summary, vector_in
 from tensorstep.plugins.tfdbg.partitions import LazySites, Partitions
-from tensorstep.plugins.tfdbg.rows import NOT_DUMPED, DumpTrace, Row, collector_paused, damage
+from tensorstep.plugins.tfdbg.rows import (
+    NOT_DUMPED,
+    UNREADABLE,
+    DumpTrace,
+    Row,
+    collector_paused,
+    damage,
+)
 from tensorstep.plugins.tfdbg.tensors import Reading
 from tensorstep.plugins.tfdbg.tfdbg_pb2 import GraphDef
+from tensorstep.plugins.tfdbg.wire import Refused
 
 
 class V1Dump:
@@ -65,7 +71,7 @@ class V1Dump:
         for file in files:
             try:
                 graphs.append((file.device, read_graph(file.path)))
-            except (DecodeError, OSError) as error:
+            except UNREADABLE as error:
                 self._warn(f"{damage(file.path, error)}; op types and edges are lost with it")
         devices = {device for device, _ in graphs}
         return Partitions([spare for spare in self._spares if spare[0] not in devices] + graphs)
@@ -76,7 +82,7 @@ class V1Dump:
             named = ((device, name) for device, nodes in partitions.nodes.items() for name in nodes)
             self._loaded = run.graphs, partitions, {n: self._site(*n, partitions) for n in named}
         sites = self._loaded[2]
-        for name in _names(run.metadata.output_names) if run.metadata else partitions.returned():
+        for name in run.metadata.output_names if run.metadata else partitions.returned():
             self._fetches[name].append(step)
         for device in {file.device for file in run.tensors} - partitions.nodes.keys():
             if all(graph.device != device for graph in run.graphs):
@@ -88,7 +94,7 @@ class V1Dump:
                 site = sites[file.device, file.node] = self._site(*file[2:4], partitions)
                 if file.device in partitions.nodes:
                     self._mismatches.append(f"{file.node} is not in the graph of {file.device}")
-            rows.append(row := self._read_file(file, site, step))
+            rows.append(row := self._read_file(file, site, step, partitions))
             watched[file.device, file.node, file.slot].setdefault(file.debug_op, []).append(row)
         dumps = {key: self._tensor_rows(dumped, rows) for key, dumped in watched.items()}
         rows = numbered(rows)
@@ -100,7 +106,7 @@ class V1Dump:
         self._check_order(dumps.values())
         return rows
 
-    def _read_file(self, file: TensorFile, site: int, step: int) -> Row:
+    def _read_file(self, file: TensorFile, site: int, step: int, partitions: Partitions) -> Row:
         slot = feed[1] if (feed := fed_tensor(file.node)) else file.slot
         time = (file.timestamp - self.runs[0].start) / 1e6
         row = Row(site, slot, time, NOT_DUMPED, file.device, None, file.debug_op, True, step)
@@ -110,7 +116,9 @@ class V1Dump:
             if not is_identity(file.debug_op):
                 self.described[row] = read_summary(file.debug_op, vector_in(tensor))
                 row.reading = row.reading._replace(kinds=0)  # its own infinities mean nothing
-        except (DecodeError, OSError) as error:
+            elif not partitions.may_have(file.node, file.slot, tensor.dtype):
+                raise Refused("is damaged: its dtype is not the one in the graph")
+        except UNREADABLE as error:
             self.warnings.append(message := damage(file.path, error))
             row.reading = Reading(absent=message)
         return row
@@ -169,8 +177,8 @@ def _facts(runs: list[SessionRun]) -> dict[str, str]:
             found = {
                 "run number": str(metadata.session_run_index),
                 "global step": None if metadata.global_step == -1 else str(metadata.global_step),
-                "fetches": ", ".join(_names(metadata.output_names) + _names(metadata.target_nodes)),
-                "feeds": ", ".join(_names(metadata.input_names)),
+                "fetches": ", ".join([*metadata.output_names, *metadata.target_nodes]),
+                "feeds": ", ".join(metadata.input_names),
             }
         known = {key: text for key, text in found.items() if text}
         if len(runs) == 1:
@@ -178,7 +186,3 @@ def _facts(runs: list[SessionRun]) -> dict[str, str]:
         else:
             facts[f"step {step}"] = "; ".join(f"{key} {text}" for key, text in known.items())
     return facts
-
-
-def _names(listed: object) -> list[str]:
-    return list(map(str, listed)) if isinstance(listed, list) else []

@@ -12,13 +12,24 @@ from tensorstep.plugins.tfdbg.tfdbg_pb2 import TensorProto
 Route: TypeAlias = Mapping[int, "Route"]
 
 SMALL = 1 << 15  # bytes; a message up to this size is simply read
+LARGEST = (1 << 31) - 1  # bytes of a message, which is protobuf's own limit
 _CONTENT = TensorProto.TENSOR_CONTENT_FIELD_NUMBER
 _VARINT, _DELIMITED = 0, 2
 _FIXED_SIZES = {1: 8, 5: 4}
 
 
+class Refused(DecodeError):
+    """Damage that can be named. The message goes on from the name of the file."""
+
+
+def require_size(size: int) -> None:
+    if size > LARGEST:
+        raise Refused("is larger than the limit of 2 GiB")
+
+
 def read_hollow(descriptor: int, start: int, size: int, route: Route) -> bytes:
     """The message at this place, with a position in the file for each large tensor's content."""
+    require_size(size)
     with mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ) as data:
         if start + size > len(data):
             raise DecodeError("the file ends early")
