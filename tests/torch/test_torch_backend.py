@@ -279,3 +279,20 @@ def test_a_strict_export_gets_the_models_own_bytecode(shell):
         print(exported.module()(torch.ones(1)).item())
     """)
     assert (ran.status, ran.out) == (0, "2.0\n"), ran.err
+
+
+class Ratios(torch.utils.data.Dataset):
+    def __len__(self):
+        return 2
+
+    def __getitem__(self, index):
+        with np.errstate(all="ignore"):
+            return np.zeros(2, np.float32) / index
+
+
+def test_a_worker_names_its_line_and_outlives_the_watch_unnoticed():
+    loader = torch.utils.data.DataLoader(Ratios(), 2, num_workers=1, persistent_workers=True)
+    verdict = verdict_of(lambda: next(iter(loader)).sum())
+    assert verdict.culprit.line == Ratios.__getitem__.__code__.co_firstlineno + 2
+    [batch] = loader
+    assert batch.isnan().tolist() == [[True, True], [False, False]]

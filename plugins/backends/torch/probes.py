@@ -28,7 +28,7 @@ class Probe(NamedTuple):
 
 def probe(run: Run, record: Record, tensor: Tensor, kinds: int | None) -> Probe | int:
     """An int is an answer that needs no device. `kinds` is given where it is known."""
-    filed = cast(LiveSite, record.site).filed
+    filed = cast(LiveSite, record.site).filed and not tensor.is_quantized
     if not filed and (kinds is not None or not tensor.numel() or not _is_inexact(tensor)):
         return kinds or 0
     if tensor.requires_grad:
@@ -36,7 +36,7 @@ def probe(run: Run, record: Record, tensor: Tensor, kinds: int | None) -> Probe 
     stream = current_stream(tensor)
     if not filed:
         return Probe(stream, _ends(tensor), _kinds_between)
-    if run.settings.values or tensor.is_quantized or not tensor.numel():
+    if run.settings.values or not tensor.numel():
         return Probe(stream, (), partial(_file, run, record, _copy_to_host(tensor)))
     chunks = _in_memory_order(tensor).reshape(-1).split(_CHUNK)  # type: ignore[no-untyped-call]
     figures = [figure for chunk in chunks for figure in _figures(chunk)]
@@ -61,7 +61,7 @@ def current_stream(tensor: Tensor) -> Any:
 
 def _copy_to_host(tensor: Tensor) -> Tensor:
     pinned = tensor.is_cuda or tensor.is_xpu  # or the host would wait for the copy
-    copy = torch.empty_like(tensor, device="cpu", pin_memory=pinned)
+    copy = torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu", pin_memory=pinned)
     return copy.copy_(tensor, non_blocking=True)
 
 

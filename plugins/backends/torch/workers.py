@@ -4,6 +4,8 @@ import operator
 import sys
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from types import FrameType
 from typing import Any
 
 import torch
@@ -40,6 +42,12 @@ def provenance_of(tensor: Tensor) -> Provenance | None:
 
 
 def _watched_loop(kind: Any, dataset: Any, indices: Any, batches: Any, *rest: Any) -> None:
+    with suppress(Exception):  # unwatched, a batch is blamed on the line where it arrives
+        batches = _Outbox(batches, _start(sys._getframe()))
+    private.worker_loop(kind, dataset, indices, batches, *rest)
+
+
+def _start(outermost: FrameType) -> Run:
     registry = Registry(autoload=False)
     for plugin in list(registry.plugins):
         if plugin.name not in _NEEDED:
@@ -47,12 +55,9 @@ def _watched_loop(kind: Any, dataset: Any, indices: Any, batches: Any, *rest: An
     launched = _parent is not None and _parent.launched  # its code has NumPy's probes already
     harmless = _parent.harmless if _parent else ()
     run = Run(registry, Settings(launched=launched, harmless=harmless, keep_going=True))
-    run.start(sys._getframe())
+    run.start(outermost)
     run.use_clock(Clock.OPTIMIZER)  # each batch is a step
-    try:
-        private.worker_loop(kind, dataset, indices, _Outbox(batches, run), *rest)
-    finally:
-        run.detach()
+    return run
 
 
 class _Outbox:
@@ -66,16 +71,19 @@ class _Outbox:
         return getattr(self._queue, name)
 
     def put(self, item: Any) -> None:
-        notes = []
+        with suppress(Exception):  # the batch must go out in any case
+            if notes := list(self._notes(item)):
+                # They are heard before its tensors enter, and the loader gets the bare item.
+                item = _OnArrival(operator.getitem, (_OnArrival(_hear, notes), item), 1)
+            self._run.tick(Clock.OPTIMIZER)
+        self._queue.put(item)
+
+    def _notes(self, item: Any) -> Iterator[tuple[int, Provenance]]:
         for tensor in _tensors_in(item, _DEEPEST):
             value = self._run.value_of(tensor)
             taint = value.record.taint if value and tensor.is_cpu else None
             if taint and (provenance := taint.provenance(self._run.sources)):
-                notes.append((_fingerprint(tensor), provenance))
-        if notes:  # they are heard before its tensors enter, and the loader gets the bare item
-            item = _OnArrival(operator.getitem, (_OnArrival(_hear, notes), item), 1)
-        self._queue.put(item)
-        self._run.tick(Clock.OPTIMIZER)
+                yield _fingerprint(tensor), provenance
 
 
 class _OnArrival:
