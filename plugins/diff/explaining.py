@@ -1,0 +1,110 @@
+"""Says of a parting how large it is, and whether inputs, parameters or the op are the cause."""
+
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from tensorstep.core.model import Role
+from tensorstep.core.spans import non_finite_counts, stats_line
+from tensorstep.core.verdict import Place
+from tensorstep.core.wording import format_type
+from tensorstep.plugins.diff.comparison import Difference, Divergence, Origin
+from tensorstep.plugins.diff.judging import Judge
+from tensorstep.plugins.diff.matching import BEYOND_CHANCE, NEAR, Matcher
+from tensorstep.plugins.diff.parting import Parting
+from tensorstep.plugins.diff.side import FEW, Side
+from tensorstep.plugins.diff.values import AS_IT_IS
+
+_FARTHEST = 12  # ops between a parameter's first numbers and its use
+
+
+def explain(matcher: Matcher, a: Judge, b: Judge, parting: Parting) -> tuple[Parting, Divergence]:
+    """An input or a parameter has no line of its own, so it is reported where it is first used."""
+    given = None
+    if a.side.is_source[parting.a] or a.side.is_copy[parting.a]:
+        ours, theirs = _use(a.side, parting.a), _use(b.side, parting.b)
+        if ours and theirs:
+            given, parting = Parting(ours[0], theirs[0]), Parting(ours[1], theirs[1])
+    given = given or _unlike_sources(a, b, parting)
+    cause, source = Origin.OP, given or parting
+    if a.side.is_parameter[source.a] or b.side.is_parameter[source.b]:
+        cause = Origin.PARAMETERS
+    elif given or a.side.is_source[source.a] and b.side.is_source[source.b]:
+        cause = Origin.INPUTS
+    judged = a.tolerance is None and cause is Origin.OP
+    return parting, Divergence(
+        **_difference(matcher, parting),
+        cause=cause,
+        incoming=float(max(a.allowance.incoming[parting.a], b.allowance.incoming[parting.b]))
+        if judged
+        else None,
+        limit=float(max(a.limit[parting.a], b.limit[parting.b])) if judged else None,
+        operand=given and Difference(**_difference(matcher, given)),
+    )
+
+
+def place_of(side: Side, row: int) -> Place:
+    return Place.of(side.tensor(row), int(side.trace.ranks()[row]))
+
+
+def _use(side: Side, row: int) -> tuple[int, int] | None:
+    """The input or parameter that a row is or becomes, and the first op that computes with it."""
+    given = row if side.is_parameter[row] or side.tensor(row).site.role is Role.ENTER else None
+    for _ in range(_FARTHEST):
+        if not (readers := side.readers_of(row)):
+            return None
+        row = readers[0]
+        if side.is_parameter[row]:
+            given = row
+        elif given is not None and not side.is_copy[row]:
+            return given, row
+        elif side.arity[row] > 1:
+            return None
+    return None
+
+
+def _unlike_sources(a: Judge, b: Judge, parting: Parting) -> Parting | None:
+    """Two inputs or parameters of one size, which the two ops read and which do not agree."""
+    found = []
+    for judge, row in ((a, parting.a), (b, parting.b)):
+        side = judge.side
+        rows = side.walk(row, lambda at, side=side: side.is_copy[at] and not side.is_source[at])  # type: ignore[misc]
+        unlike = judge.beyond | ~judge.links.paired & side.prints.known
+        found.append([at for at in islice(rows, 50) if side.is_source[at] and unlike[at]])
+    pairs = (Parting(row, other) for row in found[0] for other in found[1])
+    return next((p for p in pairs if a.side.size[p.a] == b.side.size[p.b] > 1), None)
+
+
+def _difference(matcher: Matcher, parting: Parting) -> dict[str, Any]:
+    (row, other), a, b = parting, matcher.a, matcher.b
+    tensors = a.tensor(row), b.tensor(other)
+    facts: dict[str, Any] = {"a": place_of(a, row), "b": place_of(b, other)}
+    facts["types"] = tuple(format_type(tensor.dtype, tensor.shape) for tensor in tensors)
+    if a.size[row] != b.size[other]:
+        return facts
+    rows, others = np.array([row]), np.array([other])
+    distance = float(matcher.by_statistics(rows, others).error[0])
+    spoilt = [non_finite_counts(tensor.stats) for tensor in tensors]
+    if spoilt[0] != spoilt[1]:
+        facts["remark"] = f"A holds {spoilt[0] or 'no NaN or Inf'}, and B {spoilt[1] or 'none'}."
+    if not (a.has_value[row] and b.has_value[other]):
+        lines = ["".join(map(_text, stats_line(tensor.stats))) for tensor in tensors]
+        facts.setdefault("remark", f"A has {lines[0]}\nB has {lines[1]}")
+        return facts | {"error": distance, "by_statistics": True}
+    layout, error = matcher.layout(row, other)
+    is_twin = matcher.links[0].twin[row] and matcher.links[0].partner[row] == other
+    if (error > NEAR or is_twin) and matcher.same_shape(rows, others)[0]:
+        layout = AS_IT_IS
+    facts["error"] = float(matcher.values.gap(row, other, layout).error[0])
+    if facts["error"]:
+        worst = matcher.values.worst(row, other, layout)
+        facts |= {"index": worst.at, "elements": (worst.a, worst.b)}
+    if distance < BEYOND_CHANCE and facts["error"] > NEAR / 10 and a.size[row] >= FEW:
+        how = "with the axes swapped" if error < NEAR / 10 else "in another order"
+        facts["remark"] = f"They hold the same numbers, {how}."
+    return facts
+
+
+def _text(part: Any) -> str:
+    return str(getattr(part, "text", part))

@@ -1,0 +1,168 @@
+"""Sorts the rows of one run: those that agree, those that differ, and those left open."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from tensorstep.core.errors import TensorstepError
+from tensorstep.core.model import Array, Role
+from tensorstep.plugins.diff.matching import Links
+from tensorstep.plugins.diff.rounding import Allowance, allowance, is_rescaled, margin
+from tensorstep.plugins.diff.side import FEW
+
+_BLIND = 0.5  # where rounding may explain this much, agreement says nothing
+_SHARP = 1e-3  # an error below which even a few numbers do not agree by chance
+_LONGEST_DETOUR = 20_000  # ops, within which the runs must meet again
+_LONGEST_LOSS = 16  # ops, for which a few numbers at the end can vouch
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """Given by the user: |a - b| <= atol + rtol * |b| for every element.
+
+    Without `atol`, it is `rtol` times the size of the tensor's elements, for those near 0.
+    """
+
+    rtol: float
+    atol: float | None
+
+    def __post_init__(self) -> None:
+        if not (self.rtol >= 0 and (self.atol or 0) >= 0):
+            raise TensorstepError("a tolerance is a number that is not negative")
+
+    @property
+    def exact(self) -> bool:
+        return not self.rtol and not self.atol
+
+    def __str__(self) -> str:
+        atol = "" if self.atol is None else f", atol {self.atol:g}"
+        return "exact equality" if self.exact else f"rtol {self.rtol:g}{atol}"
+
+
+class Judge:
+    """`beyond` marks the pairs whose error the tolerance does not cover."""
+
+    def __init__(self, links: Links, tolerance: Tolerance | None) -> None:
+        self.links, self.side, self.tolerance = links, links.side, tolerance
+        self.beyond = np.zeros(self.side.count, bool)
+        self.faulty = np.zeros(self.side.count, bool)  # those of `beyond` that are not excused
+        if tolerance or (links.twin == self.side.chosen).all() & ~links.error.any():
+            self.allowance = Allowance(*np.zeros((3, self.side.count)))
+        else:
+            self.allowance = allowance(links)
+
+    def weigh(self, other: "Judge") -> None:
+        """A fused op hides what amplifies an error, so the more generous estimate holds."""
+        links, self.other = self.links, other
+        self.expected, self.limit = (
+            np.where(links.paired, np.maximum(ours, theirs[links.partner]), ours)
+            for ours, theirs in zip(self.allowance[1:], other.allowance[1:], strict=True)
+        )
+        if self.tolerance is None:
+            self.beyond = (links.error > self.limit) | is_rescaled(links, self.expected)
+        elif self.tolerance.atol is None:
+            self.beyond = links.excess > self.tolerance.rtol * self.side.prints.rms
+        else:
+            self.beyond = links.excess > self.tolerance.atol
+        # A guess that does not come out right was a wrong guess, where nothing follows from it.
+        aside = self.side.is_spare | links.other.is_spare[links.partner]
+        self.beyond &= links.paired & (links.twin | ~aside)
+
+    def find_fault(self) -> None:
+        """Go through the differences in order, until one has no excuse."""
+        excused = np.zeros(self.side.count, bool)
+        for row in np.flatnonzero(self.beyond).tolist():
+            if excused[row]:
+                continue
+            if (detour := self._excuse(row)) is None:
+                self.faulty[row:] = (self.beyond & ~excused)[row:]
+                return
+            excused[[row, *detour]] = True
+
+    @cached_property
+    def agrees(self) -> Array:
+        """Pairs within the tolerance, unless it has been widened by a fault before them."""
+        side = self.side
+        spoilt = side.spread(self.faulty, np.ones(side.count, bool), forward=True)
+        sighted = (self.limit < _BLIND) | (self.links.error < _SHARP)
+        return np.asarray(self.links.paired & ~self.beyond & ~spoilt & sighted)
+
+    @cached_property
+    def vouched(self) -> Array:
+        """Rows that agree, or lead to one that does."""
+        side, within = self.side, ~self.faulty
+        results = self.agrees & side.is_rich & ~side.is_read
+        for _ in range(_LONGEST_LOSS if (side.chosen & ~self.links.paired).any() else 0):
+            results |= side.read_by(results) & within
+        anchors = self.agrees & self._convincing
+        return np.asarray(side.spread(anchors, within, forward=False) | results | self.agrees)
+
+    @cached_property
+    def open(self) -> Array:
+        """Rows without a partner, from which nothing follows that has one."""
+        side = self.side
+        unpaired = ~self.links.paired & side.chosen & side.prints.known
+        return np.asarray(unpaired & ~self.vouched & ~side.is_spare)
+
+    @cached_property
+    def _convincing(self) -> Array:
+        """Pairs that would not agree if anything before them were wrong."""
+        side, links = self.side, self.links
+        rich = (side.size >= FEW) | (links.error < _SHARP) & (self.limit < _SHARP)
+        # Estimates that compound along a stretch without partners prove nothing.
+        incoming = self.allowance.incoming + side.epsilon + links.other.epsilon[links.partner]
+        plausible = (links.error <= 8 * incoming * margin(incoming)) | bool(self.tolerance)
+        return np.asarray(side.is_rich & rich & plausible)
+
+    def _excuse(self, row: int) -> list[int] | None:
+        """The pairs that differ along with a row for no fault; None if it is one."""
+        links, side, partner = self.links, self.side, int(self.links.partner[row])
+        if side.is_idle[row] and side.arity[row] == 0 and self._is_drawn(row):
+            return list(side.walk(row, side.is_idle.__getitem__, forward=True))
+        if links.twin[row] and self.tolerance and self.tolerance.exact:
+            return None
+        if side.is_spare[row] and side.epsilon[row] == 0:  # a kernel's scratch memory
+            return []
+        ours, theirs = self._detour(row), self.other._detour(partner)
+        if ours is None and theirs is None:
+            return None
+        if links.twin[row] and side.epsilon[row] > 0 and not side.is_source[row]:
+            # The same program is held to every tensor, even if the difference fades.
+            alike = [
+                judge.links.twin[rows].all()
+                for judge, at, way in ((self, row, ours), (self.other, partner, theirs))
+                for rows in (judge.side.operands_of(at), way or judge.side.readers_of(at))
+            ]
+            if all(alike):
+                return None
+        return [at for at in ours or () if self.beyond[at] or links.error[at] > self.limit[row]]
+
+    def _is_drawn(self, row: int) -> bool:
+        tensor = self.side.tensor(row)
+        return tensor.site.role in (Role.VARIABLE, Role.ENTER) or bool(self.side.is_random[row])
+
+    def _detour(self, row: int) -> list[int] | None:
+        """The rows after one that differs, up to where the runs meet again; None if they do not."""
+        links, side = self.links, self.side
+        limit = np.inf if self.tolerance else self.limit[row]
+        passed, met = [], False
+
+        def apart(at: int) -> bool:
+            return not self._may_meet[at] or links.error[at] > limit
+
+        for at in side.walk(row, apart, forward=True):
+            passed.append(at)
+            met |= not apart(at)
+            is_result = links.twin[at] and not side.is_read[at] and not side.is_spare[at]
+            if len(passed) > _LONGEST_DETOUR or (is_result and links.error[at] > limit):
+                return None
+        return passed if met else None
+
+    @cached_property
+    def _may_meet(self) -> Array:
+        side = self.side
+        coarse = np.maximum(side.epsilon, self.links.other.epsilon[self.links.partner]) > _SHARP / 2
+        return np.asarray(
+            self.links.paired & ~self.beyond & side.is_rich & ~(coarse & (side.size < FEW))
+        )

@@ -1,0 +1,73 @@
+"""Twins: tensors of the same name, made by the same op from operands of the same names."""
+
+import re
+from collections.abc import Hashable
+
+import numpy as np
+
+from tensorstep.core.model import Array
+from tensorstep.plugins.diff.side import Side
+
+_CASTS = re.compile(r"to|tocopy|cast|astype|convertelementtype")
+_LEAST_SHARED = 0.3  # of the shorter run; below that, equal names are chance
+
+
+def namesakes(a: Side, b: Side) -> Array:
+    """For each row of A, the row of B that has its name, op and execution, or -1."""
+    numbers: dict[Hashable, int] = {}
+    by_rank = all(side.trace.named_by_device and side.rank is None for side in (a, b))
+    parts = []
+    for side in (a, b):
+        trace, rows = side.trace, np.flatnonzero(side.of_rank)
+        sites = side.by_site(
+            lambda s: numbers.setdefault((s.name, s.op, by_rank and s.device), len(numbers)), int
+        )
+        dumps = side.by_form(lambda form: numbers.setdefault(form.debug_op, len(numbers)), int)
+        columns = (sites, dumps, trace.columns["slot"], trace.columns["execution"])
+        parts.append((rows, [column[rows].astype(np.int64) for column in columns]))
+    (rows, ours), (others, theirs) = parts
+    keys = np.zeros(len(rows) + len(others), np.int64)
+    for column in map(np.concatenate, zip(ours, theirs, strict=True)):
+        column -= column.min()
+        if int(keys.max()) * (int(column.max()) + 1) >> 62:
+            keys = np.unique(keys, return_inverse=True)[1]
+        keys = keys * (column.max() + 1) + column
+    wanted, offered = keys[: len(rows)], keys[len(rows) :]
+    found = np.full(a.count, -1)
+    if np.array_equal(wanted, offered):
+        found[rows] = others
+        return found
+    order = np.argsort(offered, kind="stable")
+    at = order[np.searchsorted(offered[order], wanted).clip(max=len(order) - 1)]
+    found[rows] = np.where(offered[at] == wanted, others[at], -1)
+    return found
+
+
+def twins(a: Side, b: Side) -> tuple[Array, Array]:
+    """The rows of A and of B that are twins; none if the runs share too few."""
+    named = namesakes(a, b)
+    alike = named >= 0
+    # A trace may lack the edges, and a parameter is what its name says however it was made.
+    wired = alike & (a.arity > 0) & (b.arity[named] > 0) & ~a.is_parameter
+    alike &= ~wired | (a.arity == b.arity[named])
+    edges = np.flatnonzero((wired & alike)[a.readers])
+    readers = a.readers[edges]
+    ours, theirs = (
+        a.operands[edges],
+        b.operands[b.starts[named[readers]] + edges - a.starts[readers]],
+    )
+    unlike = named[ours] != theirs
+    if unlike.any():
+        unlike &= named[_uncast(a)[ours]] != _uncast(b)[theirs]
+    alike[readers[unlike]] = False
+    rows = np.flatnonzero(alike & a.chosen & b.chosen[named])
+    made = np.count_nonzero(~a.is_source[rows])
+    fewest = min(np.count_nonzero(side.chosen & ~side.is_source) for side in (a, b))
+    rows = rows if made >= _LEAST_SHARED * fewest else rows[:0]
+    return rows, named[rows]
+
+
+def _uncast(side: Side) -> Array:
+    """For each row, the one that it is a cast of, or else itself."""
+    rows = np.where(side.is_kind(_CASTS), side.first_operand, np.arange(side.count))
+    return np.asarray(rows[rows])

@@ -1,0 +1,239 @@
+"""Finds the two ops at which the runs part.
+
+A tensor without a partner is no finding by itself: the other run may have fused it away. It is
+one if nothing after it agrees, and the other run is in the same state after the same operands.
+"""
+
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+
+from tensorstep.core.model import Array, Role
+from tensorstep.plugins.diff import fingerprints
+from tensorstep.plugins.diff.judging import Judge
+from tensorstep.plugins.diff.matching import BEYOND_CHANCE, NEAR, Matcher
+from tensorstep.plugins.diff.side import FEW
+
+_MOST_SUSPECTS = 60  # of each run, that are tried against each other
+_MOST_ANCESTORS = 400
+
+
+class Parting(NamedTuple):
+    """A row of each run."""
+
+    a: int
+    b: int
+
+
+def find_parting(matcher: Matcher, a: Judge, b: Judge) -> Parting | None:
+    ours, theirs = _Suspects(a, b), _Suspects(b, a)
+    found = _first_alike(ours, theirs) or _first_faulty(ours, theirs)
+    if found is None:
+        found = _goes_on(ours, theirs) or _swapped(_goes_on(theirs, ours))
+    return found or _shuffled_result(matcher, ours, theirs)
+
+
+def _swapped(parting: Parting | None) -> Parting | None:
+    return parting and Parting(parting.b, parting.a)
+
+
+class _Suspects:
+    """What one run has to show for a parting."""
+
+    def __init__(self, judge: Judge, other: Judge) -> None:
+        self.judge, self.side, self.links, self._other = judge, judge.side, judge.links, other
+        self.ends = judge.open & ~self.side.read_by(judge.open) & ~self.side.is_source
+        faulty = np.flatnonzero(judge.faulty)
+        self.fault = int(faulty[0]) if len(faulty) else None
+        self._frontiers: dict[int, Array] = {}
+
+    @cached_property
+    def last(self) -> int:
+        """The last tensor that the run has computed."""
+        side = self.side
+        rows = np.flatnonzero(side.chosen & side.is_rich & ~side.is_source & ~side.is_spare)
+        return int(rows[-1]) if len(rows) else -1
+
+    @cached_property
+    def rows(self) -> list[int]:
+        """The open ops that lead to a difference, the likeliest first."""
+        judge, side, other = self.judge, self.side, self._other
+        if not judge.open.any() or not other.open.any():
+            return []
+        ends = self.ends & np.isin(side.size, other.side.size[other.open])
+        ends |= self.ends & (side.size >= FEW) & ~side.is_copy & ~side.has_role(Role.MOVE)
+        found = side.spread(ends | judge.faulty, judge.open, forward=False) & judge.open
+        found &= ~side.is_source & ~self._prepared
+        found[side.count if self.fault is None else self.fault :] = False
+        # Rounding alone may have taken it too far for a partner.
+        rows = np.flatnonzero(found)
+        lost = np.zeros(side.count, bool)
+        lost[rows] = judge.limit[rows] > np.maximum(self.links.reach(rows), 1e-9)
+        first = found & ~side.reading(found)
+        found &= ~side.spread(lost & first & side.is_rich, found, forward=True)
+        rich = found & side.is_rich
+        tiers = (
+            rich & self._fed & ~self._regrouped(rich),
+            rich,
+            found & side.has_role(Role.DECIDE),
+        )
+        rows = np.concatenate([np.flatnonzero(tier)[:_MOST_SUSPECTS] for tier in tiers])
+        return list(dict.fromkeys(rows.tolist()))
+
+    @cached_property
+    def _is_weight(self) -> Array:
+        """JAX and NumPy do not say which arrays are parameters, but the other run may."""
+        theirs = self._other.side.is_parameter[self.links.partner] & self.links.paired
+        return np.asarray(self.side.is_parameter | theirs)
+
+    @cached_property
+    def _prepared(self) -> Array:
+        """Made of parameters and constants only, as when weights are packed."""
+        side = self.side
+        given = side.is_source & ~self._is_weight & side.prints.telling
+        given |= side.has_role(Role.ENTER) & ~self._is_weight
+        return ~side.spread(given, ~self._is_weight, forward=True)
+
+    @cached_property
+    def _fed(self) -> Array:
+        """It depends on the data or the parameters, as a table of positions does not."""
+        side = self.side
+        given = self._is_weight | side.has_role(Role.ENTER) | side.is_random
+        return side.spread(given, np.ones(side.count, bool), forward=True)
+
+    def _regrouped(self, wanted: Array) -> Array:
+        """Rows that the other run has in several parts, or as a part: q, k and v in one product."""
+        side, other = self.side, self._other.side
+        found = np.zeros(side.count, bool)
+        pool = np.flatnonzero(other.chosen & other.is_rich & ~other.is_source)[:100_000]
+        for row in np.flatnonzero(wanted)[:_MOST_SUSPECTS].tolist():
+            parts = pool[
+                (side.size[row] % other.size[pool] == 0) & (other.size[pool] < side.size[row])
+            ]
+            found[row] = (
+                all(
+                    np.isclose(theirs[parts], ours[row], rtol=BEYOND_CHANCE / 4, atol=0).any()
+                    and ours[row] % 1
+                    for ours, theirs in (
+                        (side.prints.low, other.prints.low),
+                        (side.prints.high, other.prints.high),
+                    )
+                )
+                and not side.has_role(Role.MOVE)[row]
+            )
+        return found
+
+    def region(self, row: int) -> Iterator[int]:
+        """The ancestors of a row, as far as the first that have partners."""
+        unpaired = self.links.partner.__getitem__
+        return islice(self.side.walk(row, lambda at: unpaired(at) < 0), _MOST_ANCESTORS)
+
+    def frontier(self, row: int) -> Array:
+        """The nearest ancestors that have partners, and are no constants."""
+        if row not in self._frontiers:
+            rows = np.array(list(self.region(row)), np.int64)
+            rows = rows[
+                (self.links.partner[rows] >= 0) & ~self.side.prints.constant[rows]
+                | (self.links.partner[rows] >= 0) & self.side.prints.telling[rows]
+            ]
+            self._frontiers[row] = rows
+        return self._frontiers[row]
+
+    def ops_before(self, row: int) -> list[int]:
+        """The open ops that lead to a row, in order."""
+        side = self.side
+        rows = (at for at in self.region(row) if self.judge.open[at] and side.is_rich[at])
+        return sorted(at for at in rows if not (side.is_source[at] or self._prepared[at]))
+
+
+def _shared(ours: _Suspects, row: int, theirs: _Suspects, other: int) -> int:
+    """How many tensors two ops are both made from."""
+    rows, others = ours.frontier(row), theirs.frontier(other)
+    partners, prints = ours.links.partner[rows, None], theirs.side.prints
+    alike = fingerprints.distance(prints, partners, prints, others[None]) <= BEYOND_CHANCE
+    return int((alike & (prints.size[partners] == prints.size[others])).any(axis=1).sum())
+
+
+def _first_alike(ours: _Suspects, theirs: _Suspects) -> Parting | None:
+    """The first open op of each run, where both are made from the same tensors."""
+    for row in ours.rows:
+        others = [other for other in theirs.rows if _are_rivals(ours, row, theirs, other)]
+        if not others:
+            continue
+        firsts = [other for other in others if not set(theirs.ops_before(other)) & set(others)]
+        kind, size = ours.side.kind(row), ours.side.size[row]
+        other = max(
+            firsts or others,
+            key=lambda at: (
+                _shared(ours, row, theirs, at),
+                theirs.side.kind(at) == kind,
+                theirs.side.size[at] == size,
+            ),
+        )
+        return Parting(row, other)
+    return None
+
+
+def _are_rivals(ours: _Suspects, row: int, theirs: _Suspects, other: int) -> bool:
+    """Two programs may well end by printing different summaries of the same result."""
+    summaries = all(
+        suspects.side.size[at] == 1 and suspects.ends[at] and not suspects.links.twin.any()
+        for suspects, at in ((ours, row), (theirs, other))
+    )
+    if summaries and ours.side.kind(row) != theirs.side.kind(other):
+        return False
+    return _shared(ours, row, theirs, other) > 0
+
+
+def _first_faulty(ours: _Suspects, theirs: _Suspects) -> Parting | None:
+    """The first pair that differs, or an op before it that only one of the runs has."""
+    pairs = (
+        [Parting(ours.fault, int(ours.links.partner[ours.fault]))] if ours.fault is not None else []
+    )
+    if theirs.fault is not None:
+        pairs.append(Parting(int(theirs.links.partner[theirs.fault]), theirs.fault))
+    for row, other in sorted(pairs):
+        is_twin = ours.links.twin[row] and ours.links.partner[row] == other
+        if not (is_twin or ours.side.is_source[row] or _shared(ours, row, theirs, other)):
+            if not (ours.ops_before(row) or theirs.ops_before(other)):
+                continue
+        if ours.side.kind(row) == theirs.side.kind(other):
+            row = next(iter(ours.ops_before(row)), row)
+            other = next(iter(theirs.ops_before(other)), other)
+        return Parting(row, other)
+    return None
+
+
+def _goes_on(ours: _Suspects, theirs: _Suspects) -> Parting | None:
+    """One run's result is what the other makes its own of, as when a last activation is missing."""
+    row, last, side = ours.last, theirs.last, ours.side
+    if min(row, last) < 0 or not ours.ends[row] or not theirs.judge.agrees[last]:
+        return None
+    if (
+        not FEW <= side.size[row] == theirs.side.size[last]
+        or side.step[row] != side.step[theirs.links.partner[last]]
+    ):
+        return None
+    partners, prints = ours.links.partner[ours.frontier(row)], theirs.side.prints
+    if not (
+        fingerprints.distance(prints, partners, prints, np.array([last])) <= BEYOND_CHANCE
+    ).any():
+        return None
+    return Parting(next(iter(ours.ops_before(row)), row), last)
+
+
+def _shuffled_result(matcher: Matcher, ours: _Suspects, theirs: _Suspects) -> Parting | None:
+    """No op follows the last, to show that its elements are in the wrong order."""
+    rows, others = np.array([ours.last]), np.array([theirs.last])
+    if min(ours.last, theirs.last) < 0 or ours.links.twin[ours.last]:
+        return None
+    if not (ours.side.has_value[ours.last] and theirs.side.has_value[theirs.last]):
+        return None
+    alike = matcher.same_shape(rows, others) & (
+        matcher.by_statistics(rows, others).error < BEYOND_CHANCE
+    )
+    shuffled = alike[0] and matcher.layout(ours.last, theirs.last)[1] > NEAR
+    return Parting(ours.last, theirs.last) if shuffled else None

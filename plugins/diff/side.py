@@ -1,0 +1,215 @@
+"""One of the two runs, as arrays with an item for each row."""
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from tensorstep.core.dtypes import holds_floats, holds_numbers
+from tensorstep.core.errors import TensorstepError
+from tensorstep.core.model import Array, Phase, Role, Site
+from tensorstep.core.trace.columns import Form
+from tensorstep.core.trace.trace import Trace, TraceTensor
+from tensorstep.plugins.diff.fingerprints import Fingerprints
+
+FEW = 8  # elements; fewer may well agree by chance
+
+_MANTISSAS = {"bfloat16": 7, "float16": 10, "float64": 52, "complex128": 52, "float128": 52}
+_COPIES = re.compile(r"to|tocopy|copy|cast|astype|convertelementtype|clone|identity|contiguous")
+_READS_NO_ELEMENT = re.compile(r"shapen?|size|rank|(zeros|ones|empty|full)like")
+_RANDOM = re.compile(r".*(rand|normal|uniform|bernoulli|dropout|integers|choice|permutation).*")
+_LONGEST_IDLE_CHAIN = 10
+
+
+def kind_of_op(op: str) -> str:
+    """One spelling for `ReduceSum`, `reduce_sum`, `sum_` and `linear_backward.sum`."""
+    word = op.rpartition(".")[2].lower().replace("_", "")
+    return re.sub(r"^(foreach|native|reduce(?=.))|v\d$|(?<=norm)alization", "", word)
+
+
+def _epsilon(dtype: str) -> float:
+    """The gap between 1 and the next number; 0 where the dtype is exact."""
+    if not holds_floats(dtype):
+        return 0.0
+    narrow = re.match(r"float\d_e\dm(\d)", dtype)
+    return 2.0 ** -(int(narrow[1]) if narrow else _MANTISSAS.get(dtype, 23))
+
+
+class Side:
+    """`chosen` marks the rows that take part: numbers, of the wanted rank and steps."""
+
+    def __init__(self, trace: Trace, label: str, rank: int | None = None) -> None:
+        self.trace, self.label, self.rank = trace, label, rank
+        self.count = trace.columns.count
+        self.step = trace.columns["step"]
+        self.size = self.by_form(lambda form: -1 if form.size is None else form.size, np.int64)
+        self.epsilon = self.by_form(lambda form: _epsilon(form.dtype), np.float64)
+        self.of_rank = np.ones(self.count, bool) if rank is None else trace.ranks() == rank
+        self.chosen = self.of_rank & trace.columns["listed"] & (self.size != 0)
+        self.chosen &= trace.rows_formed(lambda form: holds_numbers(form.dtype))
+        self.chosen &= ~self.has_role(Role.ALLOCATE)
+        self.has_value = self.chosen & (trace.columns["value"] >= 0) & (self.size > 0)
+        self.prints = Fingerprints(self._statistics(), self.size)
+        # The edges, in the order of their readers.
+        readers = np.repeat(np.arange(self.count), trace.columns["input_count"])
+        kept = ~self.is_kind(_READS_NO_ELEMENT)[readers] & (trace.columns["inputs"] < readers)
+        self.readers, self.operands = readers[kept], trace.columns["inputs"][kept]
+        self.starts = self._starts(self.readers)
+        self.arity = np.diff(self.starts)
+
+    def by_form(self, function: Callable[[Form], Any], dtype: Any) -> Array:
+        return np.array(list(map(function, self.trace.forms)), dtype)[self.trace.columns["form"]]
+
+    def by_site(self, function: Callable[[Site], Any], dtype: Any) -> Array:
+        return np.array(list(map(function, self.trace.sites)), dtype)[self.trace.columns["site"]]
+
+    def by_kind(self, function: Callable[[str], Any], dtype: Any) -> Array:
+        answers = {op: function(kind_of_op(op)) for op in {site.op for site in self.trace.sites}}
+        return self.by_site(lambda site: answers[site.op], dtype)
+
+    def is_kind(self, pattern: re.Pattern[str]) -> Array:
+        return self.by_kind(lambda kind: bool(pattern.fullmatch(kind)), bool)
+
+    def has_role(self, *roles: Role) -> Array:
+        return self.trace.rows_where(lambda site: site.role in roles)
+
+    def tensor(self, row: int) -> TraceTensor:
+        return TraceTensor(self.trace, int(row))
+
+    def kind(self, row: int) -> str:
+        return kind_of_op(self.tensor(row).op)
+
+    def operands_of(self, row: int) -> list[int]:
+        return list(self.operands[self.starts[row] : self.starts[row + 1]].tolist())
+
+    def readers_of(self, row: int) -> list[int]:
+        starts, readers = self._by_operand
+        return list(readers[starts[row] : starts[row + 1]].tolist())
+
+    def walk(
+        self, row: int, through: Callable[[int], Any], *, forward: bool = False
+    ) -> Iterator[int]:
+        """The ancestors or descendants of a row, nearest first. Only `through` rows lead on."""
+        queue, seen = [row], {row}
+        for at in queue:
+            for other in self.readers_of(at) if forward else self.operands_of(at):
+                if other not in seen:
+                    seen.add(other)
+                    yield other
+                    if through(other):
+                        queue.append(other)
+
+    def spread(self, marked: Array, into: Array, *, forward: bool) -> Array:
+        """The marked rows, and those of `into` that descend from one or lead to one."""
+        sources, targets = (self.operands, self.readers)[:: 1 if forward else -1]
+        open_ = into & ~marked
+        edges = np.flatnonzero(open_[targets] & (marked | open_)[sources])[:: 1 if forward else -1]
+        marks = bytearray(marked.tobytes())
+        for source, target in zip(sources[edges].tolist(), targets[edges].tolist(), strict=True):
+            if marks[source]:
+                marks[target] = 1
+        return np.frombuffer(marks, bool)
+
+    def read_by(self, readers: Array) -> Array:
+        """True for each operand of these rows."""
+        found = np.zeros(self.count, bool)
+        found[self.operands[readers[self.readers]]] = True
+        return found
+
+    def reading(self, operands: Array) -> Array:
+        """True for each reader of these rows."""
+        found = np.zeros(self.count, bool)
+        found[self.readers[operands[self.operands]]] = True
+        return found
+
+    @cached_property
+    def first_operand(self) -> Array:
+        """A row without operands stands for itself."""
+        firsts = np.arange(self.count)
+        firsts[self.arity > 0] = self.operands[self.starts[:-1][self.arity > 0]]
+        return firsts
+
+    @cached_property
+    def is_read(self) -> Array:
+        return self.read_by(np.ones(self.count, bool))
+
+    @cached_property
+    def is_variable(self) -> Array:
+        return self.has_role(Role.VARIABLE)
+
+    @cached_property
+    def is_parameter(self) -> Array:
+        """A parameter or buffer, as the run first meets it."""
+        return self.is_variable & self.trace.rows_where(lambda site: site.phase is Phase.INPUT)
+
+    @cached_property
+    def is_source(self) -> Array:
+        """Given to the computation, and not made by it. Some traces have no edges to tell by."""
+        given = self.is_parameter | self.has_role(Role.ENTER)
+        return given | (self.arity == 0) & self.is_read
+
+    @cached_property
+    def is_random(self) -> Array:
+        return self.is_kind(_RANDOM)
+
+    @cached_property
+    def is_rich(self) -> Array:
+        """It is neither a constant, nor a mask, nor an index among floats."""
+        return np.asarray(self.prints.telling & ((self.epsilon > 0) | (self.usual_epsilon == 0)))
+
+    @cached_property
+    def is_copy(self) -> Array:
+        """It holds the elements of its first operand, perhaps in another dtype or order."""
+        moves = self.is_kind(_COPIES) | self.has_role(Role.MOVE) & (self.arity == 1)
+        return moves & (self.arity > 0) & (self.size == self.size[self.first_operand])
+
+    @cached_property
+    def is_spare(self) -> Array:
+        """A further output that nothing reads, such as the mean that a normalisation saves."""
+        return (self.trace.columns["slot"] > 0) & ~self.is_read & (self.arity > 0)
+
+    @cached_property
+    def is_idle(self) -> Array:
+        """It never meets another tensor, as weights that are drawn and then loaded over."""
+        busy = self.arity > 1
+        if not busy.any():
+            return busy
+        idle = ~busy
+        for _ in range(_LONGEST_IDLE_CHAIN):
+            idle &= ~self.read_by(~idle) & ~self.reading(~idle)
+        return np.asarray(idle)
+
+    @cached_property
+    def usual_epsilon(self) -> float:
+        """That of the coarsest dtype in which a fair part of the run computes."""
+        floats = self.epsilon[self.chosen & (self.epsilon > 0)]
+        return float(np.quantile(floats, 0.9, method="higher")) if len(floats) else 0.0
+
+    @cached_property
+    def steps(self) -> int:
+        """A last step with few ops is only what follows the loop."""
+        counts = np.bincount(self.step[self.chosen & ~self.is_source], minlength=1)
+        short = len(counts) > 1 and counts[-1] < np.median(counts[:-1]) / 2
+        return len(counts) - bool(short)
+
+    @cached_property
+    def _by_operand(self) -> tuple[Array, Array]:
+        return self._starts(self.operands), self.readers[np.argsort(self.operands, kind="stable")]
+
+    def _starts(self, rows: Array) -> Array:
+        return np.concatenate([[0], np.cumsum(np.bincount(rows, minlength=self.count))])
+
+    def _statistics(self) -> dict[str, Array]:
+        """The recorded ones, and those of rows that have only a value."""
+        names = ("nan", "neg_inf", "pos_inf", "zero", "min", "max", "mean", "std")
+        table = {name: self.trace.columns[name].astype(np.float64) for name in names}
+        for row in np.flatnonzero(self.has_value & (table["zero"] < 0)).tolist():
+            self.has_value[row] = False
+            with suppress(TensorstepError):  # it counts as not recorded
+                for name, figure in zip(names, self.trace.measure(row), strict=True):
+                    table[name][row] = np.nan if figure is None else figure
+                self.has_value[row] = True
+        return table

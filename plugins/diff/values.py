@@ -1,0 +1,221 @@
+"""Tensors compared element by element, a piece at a time."""
+
+import math
+from collections.abc import Iterator
+from functools import lru_cache
+from itertools import permutations
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tensorstep.core.mapped import release
+from tensorstep.core.model import Array
+from tensorstep.plugins.diff.side import Side
+
+_PIECE = 1 << 16  # elements
+_HELD = 64  # pieces that stay in memory
+_SMALL = 1 << 11  # elements; tensors up to this size are compared many at a time
+_SAMPLE = 192
+_MOST_AXES = 5
+
+
+class Layout(NamedTuple):
+    """How to order the elements of B's tensor as those of A's."""
+
+    shape: tuple[int, ...] = (-1,)
+    axes: tuple[int, ...] = (0,)
+
+    def applied(self, value: Array) -> Array:
+        return value.reshape(self.shape).transpose(self.axes)
+
+
+AS_IT_IS = Layout()
+
+
+class Gaps(NamedTuple):
+    """For each pair: the size of the difference, relative to that of the elements; the part of it
+    that is a change of scale; and by how much the worst element exceeds a relative tolerance."""
+
+    error: Array
+    slope: Array
+    excess: Array
+
+
+class Worst(NamedTuple):
+    """The element that differs most."""
+
+    at: tuple[int, ...]
+    a: float
+    b: float
+
+
+class Values:
+    """`rtol` is set where the user gives the tolerance. Masks then get no allowance."""
+
+    def __init__(self, a: Side, b: Side, rtol: float | None) -> None:
+        self._a, self._b, self._rtol = a, b, rtol
+        self._unreleased = 0
+
+    def layout(self, row: int, other: int) -> tuple[Layout, float]:
+        """The order of axes under which a sample agrees best, and its error beside the spread."""
+        ours, theirs = self._a.trace.read(row, ...), self._b.trace.read(other, ...)
+        layouts, sample, places = _samples(ours.shape, theirs.shape)
+        x, y = (_real(value.flat[at]) for value, at in ((ours, sample), (theirs, places)))
+        x = np.where(np.isfinite(x) & (x > self._a.prints.floor[row]), x, 0)
+        y = np.where(np.isfinite(y) & (y > self._b.prints.floor[other]), y, 0)
+        scale = np.abs(x).max() or 1.0
+        errors = np.sqrt(np.square((y - x) / scale).mean(axis=1))
+        best = 0 if errors[0] <= 2 * errors.min() else int(errors.argmin())
+        self._let_go(ours, theirs, _PIECE)
+        spread = max(float((x / scale).std()), 0.05) if x.any() else 1e-3
+        return layouts[best], float(errors[best]) / spread
+
+    def gaps(self, rows: Array, others: Array) -> Gaps:
+        """Of pairs whose elements are in the same order."""
+        sums = np.zeros((len(rows), 6))
+        forms = self._a.trace.columns["form"][rows].astype(np.int64) << 32
+        forms |= self._b.trace.columns["form"][others]
+        order = np.argsort(forms, kind="stable")
+        for group in np.split(order, np.flatnonzero(np.diff(forms[order])) + 1)[: len(rows)]:
+            if (size := int(self._a.size[rows[group[0]]])) > _SMALL:
+                for at in group.tolist():
+                    sums[at] = self._streamed(int(rows[at]), int(others[at]), AS_IT_IS)
+                continue
+            for start in range(0, len(group), count := 4 * _PIECE // size):
+                part = group[start : start + count]
+                x, y = _gather(self._a, rows[part]), _gather(self._b, others[part])
+                sums[part] = self._sums(x, y, rows[part], others[part])
+        return self._gaps(sums, rows, others)
+
+    def gap(self, row: int, other: int, layout: Layout) -> Gaps:
+        sums = self._streamed(row, other, layout)[None]
+        return self._gaps(sums, np.array([row]), np.array([other]))
+
+    def worst(self, row: int, other: int, layout: Layout) -> Worst:
+        largest, found, done = -1.0, (0, 0.0, 0.0), 0
+        for x, y in self._pieces(row, other, layout):
+            alike = (x == y) | (x != x) & (y != y) | self._both_masked(x[None], y[None], row, other)
+            gaps = np.abs(x.astype(np.complex128) - y.astype(np.complex128))
+            gaps = np.where(alike.reshape(-1), 0, np.nan_to_num(gaps, nan=np.inf, posinf=np.inf))
+            if gaps[at := int(gaps.argmax())] > largest:
+                largest, found = gaps[at], (done + at, *_real(np.array([x[at], y[at]])).tolist())
+            done += len(x)
+        shape = self._a.tensor(row).shape
+        index = np.unravel_index(found[0], (done,) if shape is None else shape)
+        return Worst(tuple(map(int, index)), *found[1:])
+
+    def _gaps(self, sums: Array, rows: Array, others: Array) -> Gaps:
+        squares, ours, theirs, product, unequal, excess = sums.T
+        scale = np.maximum(np.maximum(ours, theirs), 1e-300)
+        exact = (self._a.epsilon[rows] == 0) & (self._b.epsilon[others] == 0)
+        error = np.sqrt(np.where(exact, unequal / self._a.size[rows], squares / scale))
+        return Gaps(error, np.where(exact, 0, np.abs(product) / scale), excess)
+
+    def _streamed(self, row: int, other: int, layout: Layout) -> Array:
+        total, rows, others = np.zeros(6), np.array([row]), np.array([other])
+        for x, y in self._pieces(row, other, layout):
+            sums = self._sums(x[None], y[None], rows, others)[0]
+            total[:5] += sums[:5]
+            total[5] = max(total[5], sums[5])
+        return total
+
+    def _pieces(self, row: int, other: int, layout: Layout) -> Iterator[tuple[Array, Array]]:
+        theirs = layout.applied(self._b.trace.read(other, ...))
+        ours = self._a.trace.read(row, ...).reshape(theirs.shape)
+        for index in _slices(theirs.shape):
+            yield (x := ours[index].reshape(-1)), theirs[index].reshape(-1)
+            self._let_go(ours, theirs, len(x))
+
+    def _let_go(self, ours: Array, theirs: Array, count: int) -> None:
+        self._unreleased += count
+        if self._unreleased > _HELD * _PIECE:
+            self._unreleased = 0
+            release(ours)
+            release(theirs)
+
+    def _sums(self, x: Array, y: Array, rows: Array, others: Array) -> Array:
+        """Each row of `x` and `y` is a tensor, or a piece of one."""
+        a, b = self._a.prints, self._b.prints
+        sums = np.zeros((len(x), 6))
+        peak = np.maximum(a.peak[rows], b.peak[others])
+        if x.dtype.kind in "biu" and y.dtype.kind in "biu":
+            sums[:, 4] = np.count_nonzero(x != y, axis=1)
+            sums[:, 5] = (sums[:, 4] > 0) * (not self._rtol)  # float64 may be too short to tell
+        tame = bool(((peak < 1e12) & ((peak > 1e-9) | (peak == 0))).all())
+        work = _working_dtype(x.dtype, y.dtype, tame)
+        x, y = (_parts(np.ascontiguousarray(value, work)) for value in (x, y))
+        unlike: Any = slice(0)
+        if any((p.spoilt[at] + p.hidden[at]).any() for p, at in ((a, rows), (b, others))):
+            alike = (x == y) & np.isinf(x) | (x != x) & (y != y)
+            alike |= self._both_masked(x, y, rows[:, None], others[:, None])
+            x, y = np.where(alike, 0, x), np.where(alike, 0, y)
+            unlike = ~(np.isfinite(x) & np.isfinite(y)).all(axis=1)
+        gap = y - x
+        if self._rtol is not None:
+            sums[:, 5] = np.maximum(sums[:, 5], (np.abs(gap) - self._rtol * np.abs(y)).max(axis=1))
+        if not tame:
+            x, y, gap = (value / np.where(peak > 0, peak, 1)[:, None] for value in (x, y, gap))
+        for column, factors in enumerate([(gap, gap), (x, x), (y, y), (gap, x)]):
+            sums[:, column] = _dot(*factors)
+        sums[unlike] = np.inf, 0, 0, 0, 0, np.inf
+        return np.nan_to_num(sums, nan=np.inf, posinf=np.inf)
+
+    def _both_masked(self, x: Array, y: Array, rows: Any, others: Any) -> Array:
+        if self._rtol is not None or "c" in (x.dtype.kind, y.dtype.kind):
+            return np.zeros(x.shape, bool)
+        return np.asarray((x <= self._a.prints.floor[rows]) & (y <= self._b.prints.floor[others]))
+
+
+def _gather(side: Side, rows: Array) -> Array:
+    return np.stack([side.trace.read(row, ...).reshape(-1) for row in rows.tolist()])
+
+
+def _dot(x: Array, y: Array) -> Any:
+    return x[0] @ y[0] if len(x) == 1 else np.einsum("ij,ij->i", x, y)
+
+
+def _working_dtype(ours: np.dtype[Any], theirs: np.dtype[Any], tame: bool) -> Any:
+    """float32 where neither the elements nor their squares need more."""
+    if "c" in (ours.kind, theirs.kind):
+        return np.complex128
+    narrow = all(dtype.itemsize < 4 or dtype == np.float32 for dtype in (ours, theirs))
+    return np.float32 if narrow and tame else np.float64
+
+
+def _parts(value: Array) -> Array:
+    return value.view(np.float64) if value.dtype.kind == "c" else value
+
+
+def _real(value: Array) -> Array:
+    return (np.abs(value) if value.dtype.kind == "c" else value).astype(np.float64)
+
+
+def _slices(shape: tuple[int, ...]) -> Iterator[tuple[Any, ...]]:
+    """Indices that cut an array into pieces, in C order."""
+    axis = next(at for at in range(len(shape)) if math.prod(shape[at + 1 :]) <= _PIECE)
+    count = _PIECE // math.prod(shape[axis + 1 :])
+    for outer in np.ndindex(shape[:axis]):
+        for start in range(0, shape[axis], count):
+            yield (*outer, slice(start, start + count))
+
+
+@lru_cache(256)
+def _samples(ours: tuple[int, ...], theirs: tuple[int, ...]) -> tuple[list[Layout], Array, Array]:
+    """The layouts worth trying, some places in A's tensor, and where each layout has these in B's.
+
+    Either tensor's axes may be permuted, since the other may have merged some of them.
+    """
+    ours, theirs = (tuple(n for n in shape if n > 1) for shape in (ours, theirs))
+    size, layouts = math.prod(ours), [AS_IT_IS]
+    for axes in list(permutations(range(len(theirs) * (len(theirs) <= _MOST_AXES))))[1:]:
+        layouts.append(Layout(theirs, axes))
+    for axes in list(permutations(range(len(ours) * (len(ours) <= _MOST_AXES))))[1:]:
+        layouts.append(Layout(tuple(ours[at] for at in axes), tuple(np.argsort(axes).tolist())))
+    layouts = list(dict.fromkeys(layouts))
+    evenly = np.arange(1, _SAMPLE + 1) * (5**0.5 - 1) / 2 % 1  # and in step with no axis
+    sample = np.sort(evenly * size).astype(np.int64) if size > _SAMPLE else np.arange(size)
+    places = [sample]
+    for shape, axes in layouts[1:]:
+        index = np.unravel_index(sample, [shape[at] for at in axes])
+        places.append(np.ravel_multi_index([index[at] for at in np.argsort(axes)], shape))
+    return layouts, sample, np.array(places)
