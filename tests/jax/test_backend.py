@@ -311,3 +311,17 @@ def test_a_spoilt_parameter_may_be_read_while_the_old_one_is_kept():
         proposed = jax.jit(descend)(params)
         assert "nan" in str(proposed)
         assert params["w"].sum() == 0
+
+
+def test_a_parameter_can_be_read_and_replaced_by_its_path():
+    def program():
+        params = {"scale": jnp.ones(2) * 3}
+        return jax.jit(lambda params, x: jnp.sum(jnp.exp(x) * params["scale"]))(
+            params, jnp.zeros(2)
+        )
+
+    run = ts.debug(program, breakpoints=["exp"])
+    np.testing.assert_array_equal(run.value("params.scale"), [3, 3])
+    run.inject("params.scale", np.float32([1, 10]))
+    run.cont()
+    assert run.result == 11

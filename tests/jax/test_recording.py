@@ -171,3 +171,13 @@ def test_a_jitted_model_has_edges_parameters_scopes_and_lines(tmp_path, program,
     np.testing.assert_allclose(product.value(), data.value() @ kernel.value(), atol=1e-6)
     assert product.site.scope == f"{module.__name__}/up"
     assert "up" in linecache.getline(__file__, product.site.frame.line)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_recording_under_a_mesh_is_complete_and_silent(tmp_path):
+    step = jax.jit(lambda x: jnp.tanh(x.T * 2 + 1), donate_argnums=0)
+    with jax.set_mesh(jax.make_mesh((1,), ("data",))):
+        x = jax.device_put(normal(100, 100), jax.P("data"))
+        trace, result = recorded(tmp_path / "run.tstep", lambda: step(step(x)))
+    assert not trace.outcome.gaps
+    assert_describe(trace.tensors[-1].stats, np.asarray(result))

@@ -10,7 +10,9 @@ from tensorstep.core.extensions import Backend
 from tensorstep.core.hookspecs import hookimpl
 
 if TYPE_CHECKING:
+    from tensorstep.core.capture.custody import Custodian
     from tensorstep.core.capture.run import Run
+    from tensorstep.core.capture.sentry import Post
     from tensorstep.core.capture.tracer import Tracer
 
 _RELEASE = "0.10"  # JAX's tracing interfaces change with each
@@ -18,7 +20,7 @@ _RELEASE = "0.10"  # JAX's tracing interfaces change with each
 
 @hookimpl
 def tensorstep_backends() -> list[Backend]:
-    return [Backend("jax", "jax", _attach)]
+    return [Backend("jax", "jax", _attach, custodian=_custodian)]
 
 
 def _attach(run: Run) -> Tracer:
@@ -27,3 +29,9 @@ def _attach(run: Run) -> Tracer:
     from tensorstep.plugins.backends.jax.tracer import JaxTracer
 
     return JaxTracer(run)
+
+
+def _custodian(post: Post) -> Custodian:
+    from tensorstep.plugins.backends.jax.custodian import JaxCustodian
+
+    return JaxCustodian()

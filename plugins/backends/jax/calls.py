@@ -30,6 +30,7 @@ from tensorstep.plugins.backends.jax.values import (
 
 _REPLAYS = 2  # of calls with the same non-finite results, before the next is taken to be like them
 _MOST_LESSONS = 256
+_MOST_MAPPED = 500_000  # ops of a replay that looks into the scans of a shard_map, and cannot leap
 
 
 @dataclass(frozen=True)
@@ -177,7 +178,8 @@ class Calls:
         run, budget = self._run, self._run.settings.memory_budget
         names = {node.name for node in body.nodes}
         is_mapped = "shard_map" in names
-        stacked = is_mapped or ("scan" in names and self._is_looked_at(body))
+        stacked = "scan" in names and self._is_looked_at(body)
+        stacked |= is_mapped and sum(times for _, times in body.executions) <= _MOST_MAPPED
         stacked = stacked and exposure.size_of_values(body, stacked=True) <= budget
         if not is_mapped and not stacked:
             is_known = all(x in real for node in body.nodes for x in node.outputs)

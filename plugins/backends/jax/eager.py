@@ -176,13 +176,14 @@ class Eager:
         if place.parameters is None:
             place.parameters = {}
             new = (x for x in tensors if isinstance(x, jax.Array) and not self._reporter.known(x))
-            if next(new, None) is not None or (place.function and self._run.recorder):
+            is_looked_at = self._run.recorder or self._run.window.values.on
+            if next(new, None) is not None or (place.function and is_looked_at):
                 paths = variables.parameter_paths(self._run.sources)
                 for position, tensor in enumerate(tensors):
                     if path := paths.get(id(tensor)):
                         place.parameters[position] = self._places.parameter(path, place.context)
         for position, site in place.parameters.items():
-            if site.filed or not self._reporter.known(tensors[position]):
+            if site.after or not self._reporter.known(tensors[position]):
                 self._reporter.parameter(tensors[position], site)
 
     def _entries(self, tensors: Sequence[Any], context: Context) -> list[Entry]:

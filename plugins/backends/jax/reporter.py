@@ -55,10 +55,12 @@ class Reporter:
         return tensor
 
     def parameter(self, tensor: Any, site: LiveSite) -> Entry:
-        """The array under a parameter's name. One that an op has made is named in a trace only."""
+        """The array under a parameter's name. One from an op is named only for who looks."""
         made = self.known(tensor)
-        if made and (not site.filed or made.site.role is Role.VARIABLE or is_followed(made)):
+        if made and (not site.after or made.site.role is Role.VARIABLE):
             return made
+        if made and (is_followed(made) or made.record.layout is not None):
+            return made  # its record carries an origin, or what was injected
         sources, stats = ([made], made.record.stats) if made else ([], None)
         [value] = self.report(site, sources, [tensor], stats=stats)
         self.attach(tensor, value.record)
