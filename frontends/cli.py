@@ -227,6 +227,7 @@ def _open(registry: Registry, args: argparse.Namespace) -> int:
             sys.stdin.reconfigure(encoding="utf-8", errors=sys.stdin.errors, newline=None)
     session.opening = ["lt"]
     if args.other is not None:
+        trace.info["opened"] = str(path)  # what the comparison calls it
         with showing_progress(f"comparing with {args.other}"):
             session.compare_with(args.other)
         session.opening = ["diff"]

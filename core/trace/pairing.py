@@ -54,8 +54,12 @@ class Pairing:
         row = _row_in(trace, TraceTensor(self.a, self.divergence))
         return None if row is None else TraceTensor(trace, row)
 
+    def is_other(self, trace: Trace) -> bool:
+        """A trace may be compared with itself, and then stays the first."""
+        return trace is self.b and trace is not self.a
+
     def _row_of(self, tensor: TraceTensor) -> int | None:
-        return None if tensor.trace is self.b else _row_in(self.a, tensor)
+        return None if self.is_other(tensor.trace) else _row_in(self.a, tensor)
 
 
 def _row_in(trace: Trace, tensor: TraceTensor) -> int | None:
@@ -69,7 +73,7 @@ def _row_in(trace: Trace, tensor: TraceTensor) -> int | None:
 
 def shown_name(tensor: TraceTensor, pairing: Pairing | None) -> str:
     """What commands call a tensor: one of the second trace is `b:NAME`."""
-    is_other = pairing is not None and tensor.trace is pairing.b
+    is_other = pairing is not None and pairing.is_other(tensor.trace)
     return "b:" * is_other + tensor.trace.names.full_name(tensor.row)
 
 

@@ -25,6 +25,7 @@ def report_on_path(registry: Registry, args: Namespace) -> int:
     with showing_progress("report"):
         session = Session(registry, open_trace(args.path, registry), script=())
         if args.other is not None:
+            session.trace.info["opened"] = str(args.path)  # what the comparison calls it
             session.compare_with(args.other)
         written = _write(session, args.path.absolute().name, args.output)
     notice(f"wrote {written}")

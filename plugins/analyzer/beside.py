@@ -36,8 +36,8 @@ class Twins(NamedTuple):
 class Difference:
     """NaN equals NaN. The figures are over the elements that are finite in both.
 
-    `relative` is the norm of the difference over that of A. `furthest` are the elements that
-    differ most, and first of all those that are `non_finite` on one side or in different ways.
+    `relative` is the norm of the difference over the larger of theirs. `furthest` are the elements
+    that differ most: first of all those that are `non_finite` on one side or in different ways.
     """
 
     size: int
@@ -57,7 +57,7 @@ class Difference:
             line += [", ", Span(f"{self.non_finite:,} by a NaN or Inf", Style.ALARM)]
         if self.largest:
             largest, relative = (format_figure(x, 3) for x in (self.largest, self.relative))
-            line.append(f"; by up to {largest}, and by {relative} of A's norm")
+            line.append(f"; by up to {largest}, and by {relative} of their size")
         return line
 
 
@@ -126,11 +126,11 @@ def partner_of(
 def difference_of(a: Array, b: Array) -> Difference:
     """Of two arrays of one shape, a piece at a time."""
     unequal = non_finite = 0
-    largest = norm = apart = 0.0
+    largest, apart, norms = 0.0, 0.0, [0.0, 0.0]
     furthest: list[tuple[float, tuple[int, ...]]] = []
     for origin, (one, other) in pieces_of(a, b):
         differs, gaps, sizes = _gaps(one.reshape(-1), other.reshape(-1))
-        norm = math.hypot(norm, _norm(sizes))
+        norms = [*map(math.hypot, norms, sizes)]
         if not len(places := np.flatnonzero(differs)):
             continue
         gaps = gaps[places]
@@ -143,15 +143,15 @@ def difference_of(a: Array, b: Array) -> Difference:
             index = origin + np.array(np.unravel_index(places[at], one.shape), int)
             furthest.append((gaps[at], tuple(index.tolist())))
         furthest = sorted(furthest, key=lambda found: -found[0])[:_FURTHEST]
-    relative = apart / norm if norm else math.inf if apart else 0.0
+    relative = apart / max(norms) if apart else 0.0
     twins = [Twins(index, a[index], b[index]) for _, index in furthest]
     return Difference(a.size, unequal, non_finite, float(largest), relative, twins)
 
 
-def _gaps(a: Array, b: Array) -> tuple[Array, Array, Array]:
-    """Which elements differ, by how much, and the magnitudes of A where both are finite."""
+def _gaps(a: Array, b: Array) -> tuple[Array, Array, tuple[float, float]]:
+    """Which elements differ, by how much, and the two norms where both are finite."""
     if not (is_numeric(a.dtype) and is_numeric(b.dtype)):
-        return a.astype(object) != b.astype(object), np.zeros(len(a)), np.zeros(0)
+        return a.astype(object) != b.astype(object), np.zeros(len(a)), (0, 0)
     with np.errstate(all="ignore"):
         wide = np.complex128 if "c" in (a.dtype.kind, b.dtype.kind) else np.float64
         x, y = a.astype(wide), b.astype(wide)
@@ -163,8 +163,8 @@ def _gaps(a: Array, b: Array) -> tuple[Array, Array, Array]:
         if not (finite := np.isfinite(x) & np.isfinite(y)).all():
             gaps[~finite] = np.inf
             differs &= ~(np.isnan(x) & np.isnan(y))
-            x = x[finite]
-        return differs, gaps, np.abs(x)
+            x, y = x[finite], y[finite]
+        return differs, gaps, (_norm(np.abs(x)), _norm(np.abs(y)))
 
 
 def _norm(magnitudes: Array) -> float:
@@ -172,7 +172,8 @@ def _norm(magnitudes: Array) -> float:
     if not (scale := float(magnitudes.max(initial=0))):
         return 0.0
     with np.errstate(all="ignore"):
-        return scale * float(np.linalg.norm(magnitudes / scale))
+        scaled = magnitudes / scale
+        return scale * math.sqrt(np.einsum("i,i->", scaled, scaled))
 
 
 def _all_twins(a: Array, b: Array) -> Sequence[Twins]:

@@ -150,7 +150,7 @@ def _print_tensor(session: Session, args: Namespace) -> TensorPrint | History:
     printed = _printed(tensor, len(executions), slices, args)
     if (pairing := session.pairing) is None:
         return printed
-    if trace is pairing.b:
+    if pairing.is_other(trace):
         return replace(printed, name=shown_name(tensor, session.pairing), node=None)
     array = printed.elements.array if printed.elements else None
     partner = partner_of(pairing, tensor, slices, array, whole=args.all)

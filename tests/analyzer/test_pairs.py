@@ -39,7 +39,7 @@ def test_a_small_tensor_stands_beside_its_partner(pair):
     bench = pair(([3.0, 4.0, np.nan, np.inf], [3.0, 4.5, np.nan, 1.0]))
     shown = bench("pt x")
     assert "Partner b:y:0  Gemm, step 0" in shown
-    assert "2 of 4 elements, 1 by a NaN or Inf; by up to 0.5, and by 0.1 of A's norm" in shown
+    assert "2 of 4 elements, 1 by a NaN or Inf; by up to 0.5, and by 0.0925 of their size" in shown
     assert rows_of(shown)[-4:] == [
         ["[0]", "3.0", "3.0"],
         ["[1]", "4.0", "4.5", "-0.5"],
@@ -57,7 +57,7 @@ def test_a_large_one_lists_the_elements_that_differ_most(pair):
     difference = pair((a, b)).data("pt x")["partner"]["difference"]
     assert [found["at"] for found in difference["furthest"]][:3] == [[1, 5], [2, 9], [0, 0]]
     assert (difference["unequal"], difference["largest"]) == (22, 3)
-    assert difference["relative"] == pytest.approx(math.sqrt(14 / (a.size - 1)))
+    assert difference["relative"] == pytest.approx(math.sqrt(14 / (a.size + 27)))
 
 
 def test_the_partner_is_laid_out_as_the_tensor_is(pair):

@@ -123,3 +123,8 @@ def test_markup_and_escape_sequences_stay_text(kernel):
         assert MARKUP in "".join(texts)
         assert "\\x1b[31m" in "".join(texts)
         assert "\x1b" not in output.html + output.text
+
+
+def test_two_traces_are_opened_as_a_pair(recorded):
+    recorded.run("%tensorstep open trace run.tstep")
+    assert "Every element is equal." in recorded.run("%tensorstep pt sqrt").html
