@@ -1,6 +1,6 @@
 """The commands that move a program or a cursor."""
 
-from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from argparse import SUPPRESS, Action, ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable
 from functools import wraps
 
@@ -165,15 +165,21 @@ def _reverse_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--birth", action="store_true", help="follow a NaN or Inf in any case")
 
 
+class _NoProfiler(Action):
+    def __call__(self, *given: object, **named: object) -> None:
+        raise TensorstepError("there is no profiler here; TensorBoard has one")
+
+
 def _run_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("-t", "--times", type=_positive, metavar="N", help="this many steps")
-    add("-n", "--no_debug", action="store_true", help="pass breakpoints, and keep no values")
+    add("-t", "--times", type=_positive, metavar="N", help="this many steps, or calls")
+    add("-n", "--no_debug", action="store_true", help="look at no tensor; pass breakpoints")
     add("-f", "--till_filter_pass", dest="filter", metavar="FILTER", help="until a tensor passes")
     add("-fenn", "--filter_exclude_node_names", dest="excluded", metavar="RE", help="not these")
     add("--node_name_filter", dest="name", metavar="RE", help="only nodes whose names match")
     add("--op_type_filter", dest="op", metavar="RE", help="only ops that match")
     add("--tensor_dtype_filter", dest="dtype", metavar="RE", help="only dtypes that match")
+    add("-p", "--profile", action=_NoProfiler, nargs=0, help=SUPPRESS)
 
 
 COMMANDS = [

@@ -45,6 +45,7 @@ def loop():
     def walk():
         total = tf.zeros(2)
         for i in tf.range(3):
+            tf.autograph.experimental.set_loop_options(parallel_iterations=1)
             total += tf.random.uniform([2]) if i % 2 == 0 else tf.exp(tf.random.normal([2]))
         return total, tf.random.normal([2])
 
@@ -94,12 +95,22 @@ def session():
         v1.set_random_seed(1)
         inner = tf.function(lambda x: tf.sin(x + tf.random.normal([2])))
         start = [0, tf.exp(tf.random.normal([2]))]
-        total = tf.while_loop(lambda i, _: i < 2, lambda i, x: (i + 1, inner(x)), start)[1]
+        body = lambda i, x: (i + 1, inner(x))  # noqa: E731
+        total = tf.while_loop(lambda i, _: i < 2, body, start, parallel_iterations=1)[1]
         total, runner = tf.exp(inner(total)), v1.Session()
     return lambda: runner.run(total)
 
 
-PROGRAMS = [dropout, samplers, loop, iterator, growing, queue, under_a_tape, eager, session]
+def called():
+    with tf.Graph().as_default():
+        v1.set_random_seed(1)
+        w, runner = v1.Variable(1.0), v1.Session()
+        total = tf.function(lambda x: w.assign_add(x) + tf.random.normal([]))(tf.exp(0.0)) * 2
+        runner.run(w.initializer)
+    return lambda: runner.run(total)
+
+
+PROGRAMS = [dropout, samplers, loop, iterator, growing, queue, under_a_tape, eager, session, called]
 
 
 @pytest.fixture(autouse=True)

@@ -1,5 +1,7 @@
 """`tensorstep.tfdbg`: what code written for tfdbg relies on."""
 
+import sys
+
 import numpy as np
 import pytest
 
@@ -168,3 +170,10 @@ def test_validation(writer, times, problem):
 )
 def test_expressions(load, name, expression, value):
     assert tf_debug.ExpressionEvaluator(load(name)).evaluate(expression) == value
+
+
+def test_tdb_without_tensorflow_names_the_command_that_installs_it(monkeypatch):
+    monkeypatch.setitem(sys.modules, "tensorflow", None)
+    monkeypatch.delitem(sys.modules, "tensorstep.tdb", raising=False)
+    with pytest.raises(ImportError, match=r"pip install 'tensorstep\[tensorflow\]'"):
+        import tensorstep.tdb  # noqa: F401

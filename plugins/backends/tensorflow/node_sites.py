@@ -61,6 +61,8 @@ class NodeSites:
         site = LiveSite(
             node.within + node.name, op, node.name.rpartition("/")[0], phase, role, stack
         )
+        if node.definition is None:  # it is fed, and so stands for nothing but its value
+            return sites.intern(site)
         site.device, site.attributes = node.definition.device, _Attributes(node.definition)
         if in_session:
             labels = node.definition.input

@@ -137,19 +137,30 @@ class SessionRun:
         self._needs_dumps = needs_dumps(function)
         self._dumps: Dumps | None = None
         self._fetches = {False: Fetches(session.graph, function, keep_all=False)}
+        # The kernels of a called function have a state for each set of fetches and options.
+        calls = (node for node in function.all_nodes() if node.op in op_types.CALLS)
+        self._is_fixed = any(effects_of(node.functions[0]).has_own_state for node in calls)
+        if self._is_fixed:
+            taken = Fetches(session.graph, function, keep_all=self._plan.keeps_all())
+            if not self._run.settings.launched:  # it may run unwatched too
+                taken.ports = list(dict.fromkeys(filter(None, function.outputs)))
+                self._needs_dumps = False
+            self._fetches = dict.fromkeys((False, True), taken)
         self._callables: dict[Any, Any] = {}
         self._failed: tuple[list[Any], Any] | None = None
 
     def run(self, feeds: dict[Any, Any], options: Any, metadata: Any, *, through_disk: bool) -> Any:
         self._failed = None
-        dumped = through_disk or self._needs_dumps
+        dumped = self._needs_dumps or (through_disk and not self._is_fixed)
         keep_all = dumped or self._plan.keeps_all()
         if keep_all not in self._fetches:
             self._fetches[keep_all] = Fetches(self._session.graph, self.function, keep_all=True)
         taken, arrays = self._fetches[keep_all], list(feeds.values())
         if self._plan.pauses():
             self._run.gap("a Session.run paused only once it was over")
-        if keep_all:
+        if self._is_fixed and not self._run.settings.launched:
+            self._run.gap("a Session.run that calls seeded functions was seen only by its results")
+        elif keep_all:
             self._run.gap(UNFUSED)
         if dumped:
             return self._run_dumped(taken, feeds, options, metadata)
@@ -320,7 +331,7 @@ class SessionRun:
         self, ports: list[Port], feeds: dict[Any, Any], options: Any, metadata: Any
     ) -> dict[Port, Any]:
         session = self._session
-        if options is not None or metadata is not None:
+        if options is not None or metadata is not None or self._is_fixed:
             tensors = [session.graph.get_tensor_by_name(node.labels[slot]) for node, slot in ports]
             arrays = private.run_session(session, self._targets, tensors, feeds, options, metadata)
             return dict(zip(ports, arrays, strict=True))

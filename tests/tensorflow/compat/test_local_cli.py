@@ -259,3 +259,20 @@ def test_a_stepper_that_cannot_start_costs_the_program_nothing(countdown, type_i
 def test_an_unknown_ui_type(session):
     with pytest.raises(ValueError, match="no frontend named 'fancy'"):
         tf_debug.LocalCLIDebugWrapperSession(session, ui_type="fancy")
+
+
+def test_the_stepper_takes_feeds_for_any_tensor(session, type_in, capsys):
+    rate = v1.placeholder_with_default(2.0, [], "rate")
+    first, second = tf.split(v1.placeholder(tf.float32), 2)
+    wrapper = tf_debug.LocalCLIDebugWrapperSession(session, ui_type="readline")
+    type_in("invoke_stepper", "step", "inject rate 10", "exit")
+    assert wrapper.run(rate * (first + second), {rate: 5, first: 1, second: 2}) == 30
+    assert "cannot be stepped" not in capsys.readouterr().err
+
+
+def test_the_stepper_says_why_its_first_node_failed(session, type_in, capsys):
+    wrapper = tf_debug.LocalCLIDebugWrapperSession(session, ui_type="readline")
+    type_in("invoke_stepper", "cont", "exit")
+    with pytest.raises(ValueError, match="x:0"):
+        wrapper.run(-v1.placeholder(tf.float32, name="x"))
+    assert "the placeholder x:0" in capsys.readouterr().out

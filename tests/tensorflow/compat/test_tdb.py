@@ -142,3 +142,41 @@ def test_training_updates_exactly_as_a_session_does(session, variable):
             _, (_, ours, shown) = tdb.c()
             np.testing.assert_equal([ours, shown], [plain.run([train, loss], feeds)[1], before])
             np.testing.assert_equal(session.run(variables), plain.run(variables))
+
+
+def test_a_plot_is_saved_and_kept_up_to_date(session, monkeypatch, tmp_path):
+    def draw(ctx, loss):
+        ctx.losses = [*getattr(ctx, "losses", ()), loss]
+        pyplot.plot(ctx.losses)
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("tensorstep.core.figures.Figures.viewer", None)
+    loss = v1.placeholder(tf.float32, [])
+    plot, images = tdb.plot_op(draw, inputs=[loss]), set()
+    for value in (3, 1, 2):
+        assert tdb.debug([plot, loss], {loss: value}) == (tdb.FINISHED, [None, value])
+        [path] = (tmp_path / "tensorstep-figures").iterdir()
+        images.add(pyplot.imread(path).tobytes())
+    assert (plot.losses, len(images), path.stem) == ([3, 1, 2], 3, plot.name)
+
+
+def test_a_plot_that_fails_leaves_no_figure_open(session):
+    with pytest.raises(ZeroDivisionError):
+        tdb.debug(tdb.plot_op(lambda ctx, x: pyplot.subplots()[1].plot(1 / 0), tf.ones(2)))
+    assert pyplot.get_fignums() == []
+
+
+def test_a_variable_is_a_breakpoint_and_has_a_value(session, variable):
+    w = variable(3.0, "w")
+    session.run(w.initializer)
+    assert tdb.debug(w * 2, breakpoints=[w]) == (tdb.PAUSED, None)
+    assert (tdb.c(), tdb.get_value(w)) == ((tdb.FINISHED, [6]), 3)
+
+
+def test_a_start_that_fails_ends_the_evaluation_before_it(session):
+    x = tf.exp(0.0, name="power")
+    assert tdb.debug(x, breakpoints={x}) == (tdb.PAUSED, None)
+    with pytest.raises(TensorstepError, match="power"):
+        tdb.debug(x, breakpoints=["powr"])
+    with pytest.raises(TensorstepError, match="nothing is being debugged"):
+        tdb.c()

@@ -2,9 +2,9 @@
 
 import json
 import threading
-from argparse import SUPPRESS, ArgumentParser, Namespace
+from argparse import Namespace
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -64,9 +64,12 @@ class LocalCli(Debugger):
             unused_folder(dump_root, "dump_root")
         self._registry = registry = Registry()
         try:
-            self._frontend = registry.frontend(_FRONTENDS.get(ui_type, ui_type))
+            self._frontend = registry.frontend(_FRONTENDS.get(ui_type, str(ui_type)))
         except TensorstepError as error:
             raise ArgumentError(f"ui_type: {error}") from None
+        if "run" not in registry.commands:
+            raise TensorstepError("the CLI wrapper needs the stepper plugin, which is switched off")
+        self._run_command = registry.commands["run"]  # the stepper's, which has tfdbg's flags
         self._config = Path(config_file_path).expanduser() if config_file_path else None
         self._capture = Capture(registry)
         self._filters: dict[str, Filter] = {}
@@ -143,7 +146,7 @@ class LocalCli(Debugger):
         screen.title = trace.info["program"] = f"{moment}: {short_description(call, number)}"
         screen.opening, screen.alarm = [opening], alarm or failure is not None
         commands = [
-            Command("run", self._on_run, _RUN_HELP, ["r"], _run_arguments),
+            replace(self._run_command, handler=self._on_run, help=_RUN_HELP),
             Command("run_info", lambda *_: info, "Show this call's fetches and feeds.", ["ri"]),
             Command("invoke_stepper", self._on_step, "Take the coming run node by node.", ["s"]),
             Command(
@@ -169,18 +172,12 @@ class LocalCli(Debugger):
             screen.preferences.update({k: saved[k] for k in screen.preferences if k in saved})
 
     def _on_run(self, session: Session, args: Namespace) -> None:
-        if args.profile:
-            raise TensorstepError("there is no profiler here; TensorBoard has one")
-        if args.times is not None and args.times < 1:
-            raise TensorstepError(f"-t takes a count of 1 or more, not {args.times}")
         if args.excluded and not args.filter:
             raise TensorstepError("-fenn needs -f FILTER")
         if args.no_debug and args.filter:
             raise TensorstepError("-n looks at no tensor, so it takes no filter")
         order = _Order(args.times or (None if args.filter else 1), looks=not args.no_debug)
-        order.is_watched = allowing(
-            args.node_name_filter, args.op_type_filter, args.tensor_dtype_filter
-        )
+        order.is_watched = allowing(args.name, args.op, args.dtype)
         if args.filter:
             order.filter, order.listing = (
                 filter_named(session.registry, args.filter),
@@ -242,15 +239,3 @@ def _passes(filter: Filter, excluded: str | None, trace: Trace) -> bool:
         return len(Tensors(trace, rows).split(filter)[0]) > 0
     except TensorstepError:
         return True
-
-
-def _run_arguments(parser: ArgumentParser) -> None:
-    add = parser.add_argument
-    add("-t", "--times", type=int, metavar="N", help="this many calls; look at the last")
-    add("-n", "--no_debug", action="store_true", help="look at no tensor")
-    add("-f", "--till_filter_pass", dest="filter", metavar="FILTER", help="until a tensor passes")
-    add("-fenn", "--filter_exclude_node_names", dest="excluded", metavar="RE", help="not of these")
-    add("--node_name_filter", metavar="RE", help="only nodes whose names match")
-    add("--op_type_filter", metavar="RE", help="only ops that match")
-    add("--tensor_dtype_filter", metavar="RE", help="only dtypes that match")
-    add("-p", "--profile", action="store_true", help=SUPPRESS)

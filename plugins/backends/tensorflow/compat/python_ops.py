@@ -1,12 +1,14 @@
 """tdb's Python and plot ops: functions that stand in a graph as nodes."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence, Set, ValuesView
+from importlib.util import find_spec
 from itertools import count
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from tensorstep.core.errors import TensorstepError
 from tensorstep.core.figures import is_figure, show_figure
 from tensorstep.core.wording import counted
 from tensorstep.plugins.backends.tensorflow.compat.calls import ArgumentError
@@ -81,6 +83,8 @@ def python_op(fn: Callable[..., Any], inputs: Any = None, outputs: Any = None) -
 
 def plot_op(fn: Callable[..., Any], inputs: Any = None, outputs: Any = None) -> Any:
     """The same, and the matplotlib figure that `fn` draws is shown."""
+    if not find_spec("matplotlib"):
+        raise TensorstepError("plot_op needs matplotlib: pip install 'tensorstep[notebook]'")
     return handle_of(PlotOp(fn, inputs, outputs))
 
 
@@ -109,7 +113,9 @@ def needed_ops(roots: Iterable[Any], fed: set[str]) -> list[PythonOp]:
 
 
 def as_list(items: Any) -> list[Any]:
-    return [] if items is None else list(items) if isinstance(items, list | tuple) else [items]
+    if isinstance(items, list | tuple | Set | ValuesView):
+        return list(items)
+    return [] if items is None else [items]
 
 
 def _one_per_output(results: Any, insert: Insert) -> Sequence[Any]:

@@ -94,6 +94,7 @@ class _Stepping:
         self._target: Namespace | None = None
         self._updated: set[Node] = set()
         self._latest: str | None = None  # the tensor to print at the next pause
+        self._opening = "lsn"
         self._frontend: Any = run.settings.frontend
         run.settings.frontend = self._interact
         usual = run.registry.commands
@@ -176,7 +177,8 @@ class _Stepping:
         return [node for node in step.nodes if not self._walk.schedule.is_inside(node)]
 
     def _interact(self, session: Session) -> None:
-        session.opening = ["where -b" if self._walk.done else "lsn"]
+        session.opening = [self._opening]
+        self._opening = "where -b"
         self._run.settings.frontend = None  # what a command reports must not hit a breakpoint
         self._frontend(session)
         self._run.settings.frontend = self._interact

@@ -4,7 +4,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tensorstep.core.errors import TensorstepError
+from tensorstep.core.errors import TensorstepError, unknown
 from tensorstep.core.registry import notice
 from tensorstep.plugins.backends.tensorflow import private
 from tensorstep.plugins.backends.tensorflow.compat.calls import ArgumentError, Call, shaped_like
@@ -25,6 +25,12 @@ FINISHED = "FINISHED"
 
 Report = tuple[str, Any]
 _own_sessions: dict[Any, Any] = {}  # by graph
+
+
+class UnknownNodeError(ArgumentError, KeyError):
+    """A graph raises KeyError for a name that it lacks."""
+
+    __str__ = ArgumentError.__str__
 
 
 class Evaluation:
@@ -51,7 +57,15 @@ class Evaluation:
         if isinstance(node, PythonOp):
             return node.as_insert().name
         is_ours = isinstance(node, str) and node in self._ops
-        return node if is_ours else self.walk.graph.as_graph_element(node).name  # type: ignore[no-any-return]
+        if is_ours:
+            return node  # type: ignore[no-any-return]
+        if isinstance(node, tf.Variable) and (reads := self._reads_of(node)):
+            return reads[0]
+        try:
+            return self.walk.graph.as_graph_element(node).name  # type: ignore[no-any-return]
+        except KeyError:
+            names = [operation.name for operation in self.walk.graph.get_operations()]
+            raise UnknownNodeError(unknown("node or tensor", node, names)) from None
 
     def go(self, *, resumed: bool) -> Report:
         while step := self.walk.upcoming():
@@ -79,6 +93,11 @@ class Evaluation:
             for name in names
         ]
 
+    def _reads_of(self, variable: Any) -> list[str]:
+        """A resource variable is read anew by each op that uses it."""
+        reads = (node for node in self.walk.function.nodes if node.op == "ReadVariableOp")
+        return [node.labels[0] for node in reads if node.inputs[0][0].name == variable.op.name]
+
     def _fetches(self) -> list[Any]:
         return [item for item in self._evals if not isinstance(item, PythonOp)]
 
@@ -95,6 +114,7 @@ def debug(
     session: Any = None,
 ) -> Report:
     """Evaluate one node or a list, up to the first breakpoint. Gives a status and a result."""
+    Evaluation.latest = None  # if this one cannot start, `c` must not go on with an earlier one
     Evaluation.latest = evaluation = Evaluation(evals, feed_dict, breakpoints, session)
     if break_immediately and evaluation.walk.upcoming():
         return PAUSED, None
