@@ -154,7 +154,10 @@ def _gaps(a: Array, b: Array) -> tuple[Array, Array, tuple[float, float]]:
         return a.astype(object) != b.astype(object), np.zeros(len(a)), (0, 0)
     with np.errstate(all="ignore"):
         wide = np.complex128 if "c" in (a.dtype.kind, b.dtype.kind) else np.float64
-        x, y = a.astype(wide), b.astype(wide)
+        x = a.astype(wide)
+        if a.dtype == b.dtype and np.array_equal(a, b) and math.isfinite(norm := _norm(x)):
+            return np.zeros(0, bool), np.zeros(0), (norm, norm)
+        y = b.astype(wide)
         gaps, differs = np.minimum(np.abs(x - y), np.finfo(np.float64).max), x != y
         if a.dtype.kind in "iu" and b.dtype.kind in "iu":  # float64 rounds the large ones
             large = np.flatnonzero(np.abs(x) >= 2**53)
@@ -164,16 +167,18 @@ def _gaps(a: Array, b: Array) -> tuple[Array, Array, tuple[float, float]]:
             gaps[~finite] = np.inf
             differs &= ~(np.isnan(x) & np.isnan(y))
             x, y = x[finite], y[finite]
-        return differs, gaps, (_norm(np.abs(x)), _norm(np.abs(y)))
+        return differs, gaps, (_norm(x), _norm(y))
 
 
-def _norm(magnitudes: Array) -> float:
-    """Scaled, so that the squares neither overflow nor vanish."""
-    if not (scale := float(magnitudes.max(initial=0))):
-        return 0.0
+def _norm(numbers: Array) -> float:
+    """Scaled, where the squares would overflow or vanish."""
+    numbers = np.abs(numbers) if numbers.dtype.kind == "c" else numbers
     with np.errstate(all="ignore"):
-        scaled = magnitudes / scale
-        return scale * math.sqrt(np.einsum("i,i->", scaled, scaled))
+        if 1e-200 < (square := np.einsum("i,i->", numbers, numbers)) < math.inf:
+            return math.sqrt(square)
+        if not 0 < (scale := float(np.abs(numbers).max(initial=0))) < math.inf:
+            return scale
+        return scale * _norm(numbers / scale)
 
 
 def _all_twins(a: Array, b: Array) -> Sequence[Twins]:

@@ -142,5 +142,14 @@ def test_the_difference_is_what_numpy_finds(both):
     unequal = ~np.isclose(a, b, 0, 0, equal_nan=True)
     assert (found.unequal, found.non_finite) == (unequal.sum(), (unequal & ~finite).sum())
     assert found.largest == np.abs(a[finite] - b[finite]).max(initial=0)
+    if found.largest:
+        norms = [np.linalg.norm(side) for side in (a[finite] - b[finite], a[finite], b[finite])]
+        assert found.relative == pytest.approx(norms[0] / max(norms[1:]))
     assert len(found.furthest) == min(unequal.sum(), 8)
     assert all(unequal[twins.at] for twins in found.furthest)
+
+
+@pytest.mark.parametrize("scale", [1e-300, 1e300])
+def test_the_relative_difference_holds_at_any_scale(scale):
+    found = difference_of(np.array([3.0, 4.0]) * scale, np.array([3.0, 3.0]) * scale)
+    assert found.relative == pytest.approx(0.2)
