@@ -13,6 +13,7 @@ from tensorstep.plugins.diff.side import FEW
 
 _BLIND = 0.5  # where rounding may explain this much, agreement says nothing
 _SHARP = 1e-3  # an error below which even a few numbers do not agree by chance
+_DROP = 15  # an error so many times below the estimate has not been handed on
 _LONGEST_DETOUR = 20_000  # ops, within which the runs must meet again
 _LONGEST_LOSS = 16  # ops, for which a few numbers at the end can vouch
 
@@ -65,9 +66,8 @@ class Judge:
             self.beyond = links.excess > self.tolerance.rtol * self.side.prints.rms
         else:
             self.beyond = links.excess > self.tolerance.atol
-        # A guess that does not come out right was a wrong guess, where nothing follows from it.
-        aside = self.side.is_spare | links.other.is_spare[links.partner]
-        self.beyond &= links.paired & (links.twin | ~aside)
+        self._fits = links.paired & ~self.beyond
+        self.beyond &= links.paired & ~links.aside
 
     def find_fault(self) -> None:
         """Go through the differences in order, until one has no excuse."""
@@ -86,7 +86,7 @@ class Judge:
         side = self.side
         spoilt = side.spread(self.faulty, np.ones(side.count, bool), forward=True)
         sighted = (self.limit < _BLIND) | (self.links.error < _SHARP)
-        return np.asarray(self.links.paired & ~self.beyond & ~spoilt & sighted)
+        return np.asarray(self._fits & ~spoilt & sighted)
 
     @cached_property
     def vouched(self) -> Array:
@@ -111,7 +111,7 @@ class Judge:
         side, links = self.side, self.links
         rich = (side.size >= FEW) | (links.error < _SHARP) & (self.limit < _SHARP)
         # Estimates that compound along a stretch without partners prove nothing.
-        incoming = self.allowance.incoming + side.epsilon + links.other.epsilon[links.partner]
+        incoming = self.allowance.incoming + self._epsilon
         plausible = (links.error <= 8 * incoming * margin(incoming)) | bool(self.tolerance)
         return np.asarray(side.is_rich & rich & plausible)
 
@@ -122,7 +122,7 @@ class Judge:
             return list(side.walk(row, side.is_idle.__getitem__, forward=True))
         if links.twin[row] and self.tolerance and self.tolerance.exact:
             return None
-        if side.is_spare[row] and side.epsilon[row] == 0:  # a kernel's scratch memory
+        if side.is_spare[row] and side.epsilon[row] == 0:  # such as the state of a generator
             return []
         ours, theirs = self._detour(row), self.other._detour(partner)
         if ours is None and theirs is None:
@@ -143,26 +143,45 @@ class Judge:
         return tensor.site.role in (Role.VARIABLE, Role.ENTER) or bool(self.side.is_random[row])
 
     def _detour(self, row: int) -> list[int] | None:
-        """The rows after one that differs, up to where the runs meet again; None if they do not."""
+        """The rows after one that differs, up to where the runs meet again; None if they do not.
+
+        They meet where the error is gone, and has not merely been thinned out.
+        """
         links, side = self.links, self.side
-        limit = np.inf if self.tolerance else self.limit[row]
-        passed, met = [], False
+        before = self.allowance.incoming[row] + self._epsilon[row]
+        limit = (
+            np.inf
+            if self.tolerance
+            else max(before * margin(before), min(links.error[row] / 1000, 1e-4))
+        )
+        passed: list[int] = []
+        met = winding = False
 
         def apart(at: int) -> bool:
-            return not self._may_meet[at] or links.error[at] > limit
+            error = links.error[at]
+            if not self._may_meet[at] or error > limit:
+                return True
+            # A coarse dtype leaves less room between rounding and what is still paired.
+            coarse = winding and self._epsilon[at] > _SHARP / 2 and 4 * error <= links.error[row]
+            gone = _DROP * error <= self.expected[at] or _DROP * error <= side.epsilon[at]
+            return not (gone or coarse or self.tolerance or side.is_source[row])
 
         for at in side.walk(row, apart, forward=True):
             passed.append(at)
             met |= not apart(at)
+            winding |= not met and links.partner[at] < 0 and side.is_rich[at]
             is_result = links.twin[at] and not side.is_read[at] and not side.is_spare[at]
             if len(passed) > _LONGEST_DETOUR or (is_result and links.error[at] > limit):
                 return None
         return passed if met else None
 
     @cached_property
+    def _epsilon(self) -> Array:
+        """That of the coarser tensor of each pair."""
+        theirs = self.links.other.epsilon[self.links.partner] * self.links.paired
+        return np.asarray(np.maximum(self.side.epsilon, theirs))
+
+    @cached_property
     def _may_meet(self) -> Array:
-        side = self.side
-        coarse = np.maximum(side.epsilon, self.links.other.epsilon[self.links.partner]) > _SHARP / 2
-        return np.asarray(
-            self.links.paired & ~self.beyond & side.is_rich & ~(coarse & (side.size < FEW))
-        )
+        by_chance = (self._epsilon > _SHARP / 2) & (self.side.size < FEW)
+        return np.asarray(self._fits & self.side.is_rich & ~by_chance)

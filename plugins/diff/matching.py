@@ -31,19 +31,25 @@ class Links:
         self.partner = np.full(side.count, -1)
         self.twin = np.zeros(side.count, bool)
         self.evidence = np.zeros(side.count, np.int8)
-        self.error, self.slope, self.excess = np.zeros((3, side.count))
+        self.error, self.slope, self.breadth, self.excess = np.zeros((4, side.count))
         self.layouts: dict[int, Layout] = {}  # where the order differs
 
     @property
     def paired(self) -> Array:
         return np.asarray(self.partner >= 0)
 
+    @property
+    def aside(self) -> Array:
+        """Guesses that involve an output which nothing reads. They may help, but prove no fault."""
+        spare = self.side.is_spare | self.other.is_spare[self.partner]
+        return np.asarray(self.paired & ~self.twin & spare)
+
     def link(self, rows: Array, partners: Array, gaps: Gaps, evidence: Array | int) -> None:
         self.partner[rows], self.evidence[rows] = partners, evidence
-        self.error[rows], self.slope[rows], self.excess[rows] = gaps
+        self.error[rows], self.slope[rows], self.breadth[rows], self.excess[rows] = gaps
 
     def unlink(self, rows: Array) -> None:
-        self.link(rows, np.array(-1), Gaps(*np.zeros((3, 1))), Evidence.NONE)
+        self.link(rows, np.array(-1), Gaps(*np.zeros((4, 1))), Evidence.NONE)
         self.twin[rows] = False
 
     def reach(self, rows: Array, others: Array | None = None) -> Array:
@@ -83,7 +89,7 @@ class Matcher:
         error, excess = fingerprints.distance(a, rows, b, others), np.zeros(len(rows))
         if self._rtol is not None:
             excess = fingerprints.excess(a, rows, b, others, self._rtol)
-        return Gaps(error, np.zeros(len(rows)), excess)
+        return Gaps(error, *np.zeros((2, len(rows))), excess)
 
     def layout(self, row: int, other: int) -> tuple[Layout, float]:
         if (row, other) not in self._layouts:
@@ -112,7 +118,7 @@ class Matcher:
         unlike |= (a.size[rows] != b.size[others]) & (a.size[rows] > 0) & (b.size[others] > 0)
         rows, others, unlike = rows[known | unlike], others[known | unlike], unlike[known | unlike]
         gaps = np.array(self.by_statistics(rows, others))
-        gaps[0, unlike] = gaps[2, unlike] = np.inf
+        gaps[0, unlike] = gaps[-1, unlike] = np.inf
         valued = a.has_value[rows] & b.has_value[others] & ~unlike
         alike = valued & self.same_shape(rows, others)
         gaps[:, alike] = self.values.gaps(rows[alike], others[alike])

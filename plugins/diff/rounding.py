@@ -67,9 +67,15 @@ class Allowance(NamedTuple):
 
 
 def allowance(links: Links) -> Allowance:
-    side, paired = links.side, links.paired
+    side, paired = links.side, links.paired & ~links.aside
     flow = _Flow(side, links.other)
-    measured = np.where(side.prints.fill, 0, links.error)  # a mask's number is of no account
+    # A few flips of a condition, as in where(x > 0, x, 0), cannot explain an error that is everywhere.
+    flips = (side.epsilon[side.operands] == 0) & ~paired[side.operands]
+    flips &= side.size[side.operands] == side.size[side.readers]
+    flow.gain[flips & (links.breadth > FEW + side.size / 20)[side.readers]] = 0
+    measured = np.where(
+        side.prints.fill | ~paired, 0, links.error
+    )  # a mask's number is of no account
     scattered = paired & ((links.evidence != Evidence.ELEMENTS) | (side.size < FEW))
     errors, plain = measured.copy(), measured.copy()  # with the ops' gains, and without
     guessed = flow.of(np.flatnonzero(scattered | ~paired))

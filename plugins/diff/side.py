@@ -21,6 +21,7 @@ _MANTISSAS = {"bfloat16": 7, "float16": 10, "float64": 52, "complex128": 52, "fl
 _COPIES = re.compile(r"to|tocopy|copy|cast|astype|convertelementtype|clone|identity|contiguous")
 _READS_NO_ELEMENT = re.compile(r"shapen?|size|rank|(zeros|ones|empty|full)like")
 _RANDOM = re.compile(r".*(rand|normal|uniform|bernoulli|dropout|integers|choice|permutation).*")
+_HAS_WORKSPACE = re.compile(r".*(rnn|lstm|batchnorm).*")  # scratch memory, as a further output
 _LONGEST_IDLE_CHAIN = 10
 
 
@@ -51,6 +52,8 @@ class Side:
         self.chosen = self.of_rank & trace.columns["listed"] & (self.size != 0)
         self.chosen &= trace.rows_formed(lambda form: holds_numbers(form.dtype))
         self.chosen &= ~self.has_role(Role.ALLOCATE)
+        is_bytes = trace.rows_formed(lambda form: form.dtype == "uint8")
+        self.chosen &= ~(is_bytes & (trace.columns["slot"] > 0) & self.is_kind(_HAS_WORKSPACE))
         self.has_value = self.chosen & (trace.columns["value"] >= 0) & (self.size > 0)
         self.prints = Fingerprints(self._statistics(), self.size)
         # The edges, in the order of their readers.

@@ -33,12 +33,12 @@ AS_IT_IS = Layout()
 
 
 class Gaps(NamedTuple):
-    """For each pair: the size of the difference, relative to that of the elements; the part of it
-    that is a change of scale; and by how much the worst element exceeds a relative tolerance."""
+    """How pairs of tensors differ."""
 
-    error: Array
-    slope: Array
-    excess: Array
+    error: Array  # the norm of the difference, over that of the larger tensor
+    slope: Array  # the part of it that is a change of scale
+    breadth: Array  # about how many elements carry it
+    excess: Array  # by how much the worst element is off, beyond the user's rtol
 
 
 class Worst(NamedTuple):
@@ -72,7 +72,7 @@ class Values:
 
     def gaps(self, rows: Array, others: Array) -> Gaps:
         """Of pairs whose elements are in the same order."""
-        sums = np.zeros((len(rows), 6))
+        sums = np.zeros((len(rows), 7))
         forms = self._a.trace.columns["form"][rows].astype(np.int64) << 32
         forms |= self._b.trace.columns["form"][others]
         order = np.argsort(forms, kind="stable")
@@ -105,18 +105,23 @@ class Values:
         return Worst(tuple(map(int, index)), *found[1:])
 
     def _gaps(self, sums: Array, rows: Array, others: Array) -> Gaps:
-        squares, ours, theirs, product, unequal, excess = sums.T
+        squares, ours, theirs, product, unequal, absolute, excess = sums.T
         scale = np.maximum(np.maximum(ours, theirs), 1e-300)
         exact = (self._a.epsilon[rows] == 0) & (self._b.epsilon[others] == 0)
         error = np.sqrt(np.where(exact, unequal / self._a.size[rows], squares / scale))
-        return Gaps(error, np.where(exact, 0, np.abs(product) / scale), excess)
+        return Gaps(
+            error,
+            np.where(exact, 0, np.abs(product) / scale),
+            np.nan_to_num(absolute**2 / squares),
+            excess,
+        )
 
     def _streamed(self, row: int, other: int, layout: Layout) -> Array:
-        total, rows, others = np.zeros(6), np.array([row]), np.array([other])
+        total, rows, others = np.zeros(7), np.array([row]), np.array([other])
         for x, y in self._pieces(row, other, layout):
             sums = self._sums(x[None], y[None], rows, others)[0]
-            total[:5] += sums[:5]
-            total[5] = max(total[5], sums[5])
+            total[:-1] += sums[:-1]
+            total[-1] = max(total[-1], sums[-1])
         return total
 
     def _pieces(self, row: int, other: int, layout: Layout) -> Iterator[tuple[Array, Array]]:
@@ -136,11 +141,13 @@ class Values:
     def _sums(self, x: Array, y: Array, rows: Array, others: Array) -> Array:
         """Each row of `x` and `y` is a tensor, or a piece of one."""
         a, b = self._a.prints, self._b.prints
-        sums = np.zeros((len(x), 6))
+        sums = np.zeros((len(x), 7))
+        if x.dtype == y.dtype and x.tobytes() == y.tobytes() and len(x) > 1:
+            return sums
         peak = np.maximum(a.peak[rows], b.peak[others])
         if x.dtype.kind in "biu" and y.dtype.kind in "biu":
             sums[:, 4] = np.count_nonzero(x != y, axis=1)
-            sums[:, 5] = (sums[:, 4] > 0) * (not self._rtol)  # float64 may be too short to tell
+            sums[:, -1] = (sums[:, 4] > 0) * (not self._rtol)  # float64 may be too short to tell
         tame = bool(((peak < 1e12) & ((peak > 1e-9) | (peak == 0))).all())
         work = _working_dtype(x.dtype, y.dtype, tame)
         x, y = (_parts(np.ascontiguousarray(value, work)) for value in (x, y))
@@ -152,12 +159,15 @@ class Values:
             unlike = ~(np.isfinite(x) & np.isfinite(y)).all(axis=1)
         gap = y - x
         if self._rtol is not None:
-            sums[:, 5] = np.maximum(sums[:, 5], (np.abs(gap) - self._rtol * np.abs(y)).max(axis=1))
+            sums[:, -1] = np.maximum(
+                sums[:, -1], (np.abs(gap) - self._rtol * np.abs(y)).max(axis=1)
+            )
         if not tame:
             x, y, gap = (value / np.where(peak > 0, peak, 1)[:, None] for value in (x, y, gap))
         for column, factors in enumerate([(gap, gap), (x, x), (y, y), (gap, x)]):
             sums[:, column] = _dot(*factors)
-        sums[unlike] = np.inf, 0, 0, 0, 0, np.inf
+        sums[:, 5] = np.abs(gap, out=gap).sum(axis=1)
+        sums[unlike] = np.inf, 0, 0, 0, 0, 0, np.inf
         return np.nan_to_num(sums, nan=np.inf, posinf=np.inf)
 
     def _both_masked(self, x: Array, y: Array, rows: Any, others: Any) -> Array:
