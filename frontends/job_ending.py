@@ -18,7 +18,7 @@ from tensorstep.core.rank import Rank
 from tensorstep.core.registry import notice
 from tensorstep.core.session import Session
 from tensorstep.core.trace.opening import open_trace
-from tensorstep.core.trace.outcomes import was_received
+from tensorstep.core.trace.outcomes import CALLED_OFF, was_received
 from tensorstep.core.verdict import Outcome, Stop
 from tensorstep.frontends.ending import Ending, own_status, show
 
@@ -92,6 +92,8 @@ class JobEnding(Ending):
     def _conclude(self, error: BaseException | None) -> int:
         run, meeting = self._run, self._meeting
         bystander = meeting.is_called_off  # whose errors may only be those of a lost connection
+        if bystander and error is not None and not run.signal:
+            run.gap(CALLED_OFF)
         run.finish(error)
         own = run.outcome
         silent = isinstance(error, Stop) or (bystander and not own.verdict)
@@ -128,16 +130,13 @@ class JobEnding(Ending):
             if running and not called_off and waited >= _TO_FINISH * _has_finding(own):
                 return False
             sleep(_LOOK / 4)
-        if (
-            _has_finding(own)
-            and not _has_finding(merged)
-            and not (own.verdict and was_received(own.verdict))
-        ):
+        if own.verdict and not merged.verdict and not was_received(own.verdict):
             show(run.ending())  # it has ended too late to be counted
             return True
         run.outcome = merged
         culprit = merged.verdict and merged.verdict.culprit
-        if culprit.rank == self._rank.number if culprit and called_off else reports:
+        # Only after a stop is the culprit's rank sure to be still here.
+        if (culprit.rank == self._rank.number) if culprit and called_off else reports:
             self._run_the_commands()
         return True
 

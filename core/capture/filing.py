@@ -13,8 +13,6 @@ if TYPE_CHECKING:
     from tensorstep.core.capture.recorder import Recorder
     from tensorstep.core.capture.run import Run
 
-_INCOMPLETE = 1  # the latest record may still lack its statistics
-
 
 class Filing:
     def __init__(self, run: Run) -> None:
@@ -74,7 +72,7 @@ class Filing:
             run.gap(f"the program was ended by SIGTERM in step {run.step}")
             run.finish(Stop())
         elif not run.finished:
-            self.flush(run.window.close(run.step, spare=min(len(run.window.open), _INCOMPLETE)))
+            self.flush(run.window.close(run.step))
             self.note_finding()
 
     def _write(self, action: Callable[[Recorder], object]) -> None:

@@ -112,9 +112,10 @@ class Recorder:
             table[[record.id - first for record in large]] = found
         if self._tables:
             ids, found = map(np.concatenate, zip(*self._tables, strict=True))
-            now = ids < first + count
+            later = ids >= first + count
+            now = ~later & (ids >= first)  # a signal may have flushed a record before its value
             table[ids[now] - first] = found[now]
-            self._tables = [] if now.all() else [(ids[~now], found[~now])]
+            self._tables = [(ids[later], found[later])] if later.any() else []
         np.nan_to_num(table[:, :4], copy=False, nan=-1)
         return dict(zip(Stats._fields, table.T, strict=True))
 

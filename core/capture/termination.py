@@ -1,14 +1,15 @@
 """Last words at SIGTERM. The signal then does what it would have done without us."""
 
+import _thread
 import ctypes
 import os
 import signal
 import socket
-import sys
 import threading
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
+from time import sleep
 from types import FrameType
 from typing import Any
 
@@ -18,6 +19,7 @@ from tensorstep.core.capture.tracer import patch
 LastWords = Callable[[bool], object]
 
 _PATIENCE = 1.0  # seconds for the main thread to hear the signal, which in a collective it cannot
+_MOST_RETRIES = 2000  # a millisecond or more apart
 _PAUSING = "tensorstep.core.capture.pausing"
 _BOOKKEEPING = {
     f"tensorstep.core.capture.{name}" for name in ("run", "ledger", "filing", "recorder", "window")
@@ -44,6 +46,7 @@ class _Listener:
         self._theirs: Any = signal.getsignal(signal.SIGTERM)
         self._install = signal.signal
         self._heard = threading.Semaphore(0)
+        self._retries = 0
         self._undo = undo = ExitStack()
         ear, mouth = socket.socketpair()
         undo.enter_context(mouth).setblocking(False)
@@ -91,24 +94,20 @@ class _Listener:
         return get_handler
 
     def _handle(self, number: int, frame: FrameType | None) -> None:
-        def when_in_order(frame: FrameType | None, *event: object) -> None:
-            if not _keeps_the_books(frame):
-                sys.setprofile(profiler)
-                self._speak()
-                if callable(self._theirs):
-                    self._theirs(number, frame)
-
         self._heard.release()
-        profiler = sys.getprofile()
-        if _keeps_the_books(frame):
-            sys.setprofile(when_in_order)
-        else:
-            when_in_order(frame)
+        if self._retries < _MOST_RETRIES and _keeps_the_books(frame):
+            self._retries += 1
+            _thread.start_new_thread(_send_again, ())  # `threading` takes locks that may be held
+            return
+        self._retries = 0
+        self._speak()
+        if callable(self._theirs):
+            self._theirs(number, frame)
 
     def _listen(self, ear: socket.socket) -> None:
         with ear:
-            while numbers := ear.recv(64):
-                if signal.SIGTERM in numbers and not self._heard.acquire(timeout=_PATIENCE):
+            while number := ear.recv(1):
+                if number[0] == signal.SIGTERM and not self._heard.acquire(timeout=_PATIENCE):
                     self._speak()
 
     def _speak(self) -> None:
@@ -129,6 +128,11 @@ def _keeps_the_books(frame: FrameType | None) -> bool:
             return True
         frame = frame.f_back
     return False
+
+
+def _send_again() -> None:
+    sleep(0.001)
+    os.kill(os.getpid(), signal.SIGTERM)
 
 
 def _swap_wakeup(expected: int, new: int) -> None:

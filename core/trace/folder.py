@@ -11,7 +11,7 @@ from tensorstep.core.trace.columns import Columns
 from tensorstep.core.trace.merging import Lazy, MergedTrace
 from tensorstep.core.trace.outcomes import merge_ranks
 from tensorstep.core.trace.outline import Outline, map_tstep
-from tensorstep.core.trace.reader import read_tstep
+from tensorstep.core.trace.reader import StoredTrace, read_tstep
 from tensorstep.core.trace.trace import Trace
 from tensorstep.core.verdict import Outcome
 
@@ -98,7 +98,7 @@ def _joined(parts: dict[str, Trace], outcome: Outcome) -> Trace:
 def _lazily(outline: Outline) -> Trace:
     full = cache(lambda: _load(outline))
     outcome = outline.outcome
-    return Trace(
+    trace = StoredTrace(
         Lazy(lambda: full().sites),
         Lazy(lambda: full().forms),
         Columns(outline.count, lambda name: full().columns[name]),
@@ -109,6 +109,8 @@ def _lazily(outline: Outline) -> Trace:
         outline.info,
         outline.warnings,
     )
+    trace.earlier_rows = outline.header.earlier_rows
+    return trace
 
 
 def _load(outline: Outline) -> Trace:

@@ -10,6 +10,7 @@ import numpy as np
 from tensorstep.core.model import Array, Site
 from tensorstep.core.trace.columns import Columns, Form
 from tensorstep.core.trace.names import Names, Reference
+from tensorstep.core.trace.reader import StoredTrace
 from tensorstep.core.trace.trace import Trace, TraceTensor
 from tensorstep.core.verdict import Place
 
@@ -32,7 +33,7 @@ class Lazy(Sequence[T]):
         return iter(self._load())
 
 
-class MergedTrace(Trace):
+class MergedTrace(StoredTrace):
     """Rows go by step, then by time. Each part is a device of its own, as in `cpu/rank1`."""
 
     def __init__(self, parts: Mapping[str, Trace]) -> None:
@@ -62,6 +63,11 @@ class MergedTrace(Trace):
 
     def ranks(self) -> Array:
         return np.concatenate([part.ranks() for part in self._parts])[self._order]
+
+    def is_earlier(self, rows: Array) -> Array:
+        positions = self._order[rows]
+        ends = self._starts[:-1] + [getattr(part, "earlier_rows", 0) for part in self._parts]
+        return np.asarray(positions < ends[np.searchsorted(self._starts, positions, "right") - 1])
 
     def _part_of(self, place: Place) -> str | None:
         return (

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from tensorstep.core.model import Phase
 from tensorstep.core.verdict import Birth, Cause, Harm, Outcome, Place, Sent, Verdict
 
+CALLED_OFF = "the program was stopped along with another rank"
 _PHASES = (Phase.INPUT, Phase.FORWARD, Phase.BACKWARD, Phase.OPTIMIZER)
 _MOST_NAMED = 6
 
@@ -31,9 +32,8 @@ def merge_ranks(outcomes: Mapping[int, Outcome], size: int) -> Outcome:
     """`size` is the number of ranks that the job has, which may be more than are here."""
     outcomes = dict(sorted(outcomes.items()))
     parts = outcomes.values()
-    failures = (replace(o.failure, place=replace(o.failure.place, rank=rank))
-                for rank, o in outcomes.items() if o.failure)  # fmt: skip
-    births = [_born_on(birth, rank) for rank, o in outcomes.items() for birth in o.absorbed]
+    failed = ((rank, o.failure) for rank, o in outcomes.items() if o.failure)
+    failures = (replace(f, place=replace(f.place, rank=rank)) for rank, f in failed)
     matches = (replace(o.match, rank=rank) for rank, o in outcomes.items() if o.match)
     verdict = _verdict(outcomes)
     return Outcome(
@@ -43,7 +43,7 @@ def merge_ranks(outcomes: Mapping[int, Outcome], size: int) -> Outcome:
         verdict,
         next(failures, None),
         min(matches, key=lambda place: place.step, default=None),
-        [b for b in births if b.cause is not Cause.RECEIVED and not _is_culprit(b, verdict)],
+        _absorbed(outcomes, verdict),
         _gaps(outcomes, size),
     )
 
@@ -60,7 +60,7 @@ def name_ranks(ranks: Iterable[int]) -> str:
             spans[-1][1] = rank
         else:
             spans.append([rank, rank])
-    words = [f"{low}-{high}" if high > low else str(low) for low, high in spans]
+    words = [f"{a}-{b}" if b > a + 1 else ", ".join(map(str, range(a, b + 1))) for a, b in spans]
     rest = sum(high - low + 1 for low, high in spans[_MOST_NAMED:])
     more = f" and {rest} more" if rest else ""
     return f"rank{'s' * (len(ranks) > 1)} {', '.join(words[:_MOST_NAMED])}{more}"
@@ -89,8 +89,7 @@ def _traced(rank: int, verdict: Verdict, sent: Collection[tuple[int, Sent]]) -> 
     """None if the rank took for harm what its sender knows to be meant."""
     if not (receipt := verdict.birth):
         return _Case(rank, verdict)
-    others = [pair for pair in sent if pair[0] != rank] if was_received(verdict) else []
-    if not others:
+    if not (others := _senders(rank, verdict, sent)):
         return _Case(rank, replace(verdict, birth=_born_on(receipt, rank)))
     sender, sending = min(others, key=lambda pair: _distance(pair[1], receipt.place))
     if sending.meant and not _is_certain(verdict):
@@ -110,6 +109,23 @@ def _traced(rank: int, verdict: Verdict, sent: Collection[tuple[int, Sent]]) -> 
     return _Case(rank, traced)
 
 
+def _senders(
+    rank: int, verdict: Verdict, sent: Collection[tuple[int, Sent]]
+) -> list[tuple[int, Sent]]:
+    """The sendings that the harmful value may have come from."""
+    if was_received(verdict):
+        return [pair for pair in sent if pair[0] != rank]
+    # A communication hook writes gradients on a thread that is not watched. What was really born
+    # on this rank, it would have sent too.
+    unseen = verdict.birth and verdict.birth.cause in (Cause.DATA, Cause.UNINITIALISED)
+    if not unseen or verdict.harm not in (Harm.PARAMETER, Harm.STATE):
+        return []
+    now = [(sender, s) for sender, s in sent if s.place.step == verdict.step]
+    if any(sender == rank and s.story.culprit == verdict.culprit for sender, s in now):
+        return []
+    return [pair for pair in now if pair[1].place.phase is Phase.BACKWARD]
+
+
 def _distance(sent: Sent, receipt: Place) -> tuple[int, ...]:
     """Ranks need not run the same code, so the likeliest sending is taken."""
     place = sent.place
@@ -126,9 +142,17 @@ def _is_certain(verdict: Verdict) -> bool:
     return verdict.harm is not Harm.RESULT
 
 
-def _is_culprit(birth: Birth, verdict: Verdict | None) -> bool:
-    """A rank that came to no harm itself counts the birth as absorbed."""
-    return verdict is not None and birth.times == 1 and birth.place == verdict.culprit
+def _absorbed(outcomes: Mapping[int, Outcome], verdict: Verdict | None) -> list[Birth]:
+    """Each site once. A rank that came to no harm itself has counted the culprit as absorbed."""
+    sites: dict[object, Birth] = {}
+    for rank, outcome in outcomes.items():
+        for birth in (_born_on(birth, rank) for birth in outcome.absorbed):
+            place = birth.place
+            times = birth.times - bool(verdict and place == verdict.culprit)
+            if times and birth.cause is not Cause.RECEIVED:
+                first = sites.get(key := (place.tensor, place.file, place.line))
+                sites[key] = replace(first or birth, times=times + (first.times if first else 0))
+    return list(sites.values())
 
 
 def _born_on(birth: Birth, rank: int) -> Birth:
@@ -140,6 +164,7 @@ def _gaps(outcomes: Mapping[int, Outcome], size: int) -> list[str]:
     for rank, outcome in outcomes.items():
         for gap in outcome.gaps:
             ranks_of[gap].append(rank)
+    ranks_of.pop(CALLED_OFF, None)  # the other rank's outcome tells why
     gaps = [
         gap if len(ranks) == len(outcomes) else f"{gap} ({name_ranks(ranks)})"
         for gap, ranks in ranks_of.items()

@@ -2,6 +2,7 @@
 
 import math
 from bisect import bisect_right
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +17,10 @@ from tensorstep.core.trace import trace_pb2
 from tensorstep.core.trace.columns import COLUMNS, Columns, Form
 from tensorstep.core.trace.framing import BLOCK
 from tensorstep.core.trace.outline import Outline, map_tstep, refusing_nonsense
-from tensorstep.core.trace.trace import Trace, TraceTensor
+from tensorstep.core.trace.trace import Tensors, Trace, TraceTensor
 
+_MOST_AXES = 64  # as in NumPy
+_MOST_ELEMENTS = 1 << 56
 _HELD_BLOCKS = 16  # that stay in memory while a value is verified
 
 
@@ -27,17 +30,35 @@ def read_tstep(path: Path, size: int | None = None) -> Trace | None:
     return None if data is None else _TraceFile(path, data[:size]).trace
 
 
-class _StoredTrace(Trace):
+class StoredTrace(Trace):
+    """With `--keep-last`, its first rows only stand for older tensors that the kept steps read."""
+
     earlier_rows = 0
+    read_rows: Callable[[Array], Array] | None = None
+
+    def gather(self, rows: Array) -> Array:
+        """The values of rows of one form, each flat, as the rows of a matrix."""
+        if self.read_rows:
+            return self.read_rows(rows)
+        return np.stack([self.read(row, ...).reshape(-1) for row in rows.tolist()])
+
+    def is_earlier(self, rows: Array) -> Array:
+        return rows < self.earlier_rows
+
+    def executions(self, name: str) -> Tensors:
+        rows = super().executions(name).rows
+        kept = rows[~self.is_earlier(rows)]
+        return Tensors(self, kept if len(kept) else rows)
 
     def why_no_value(self, row: int) -> str:
-        if row >= self.earlier_rows:
+        if not self.is_earlier(np.array(row)):
             return super().why_no_value(row)
         return f"{TraceTensor(self, row).name} is older than the steps that --keep-last kept"
 
     def left_out(self) -> Array:
         left_out = super().left_out()
-        left_out[: self.earlier_rows] = False
+        rows = np.flatnonzero(left_out)
+        left_out[rows[self.is_earlier(rows)]] = False
         return left_out
 
 
@@ -59,10 +80,11 @@ class _TraceFile:
         with refusing_nonsense(path):
             self._check_references()
         outcome = outline.outcome
-        self.trace = trace = _StoredTrace(self._sites, self._forms, self._columns, self._read)
+        self.trace = trace = StoredTrace(self._sites, self._forms, self._columns, self._read)
         trace.outcome, trace.source, trace.info = outcome, outline.source, outline.info
         trace.stopped = bool(outcome.verdict or outcome.match or outcome.failure)
         trace.warnings, trace.earlier_rows = outline.warnings, outline.header.earlier_rows
+        trace.read_rows = self._gather
 
     def _take(self, entry: trace_pb2.Entry, offset: int) -> None:
         for field, content in entry.ListFields():
@@ -78,7 +100,7 @@ class _TraceFile:
                 case "sites":
                     self._sites += map(self._site, content)
                 case "forms":
-                    self._forms += (Form(f.dtype, tuple(f.shape), f.device) for f in content)
+                    self._forms += map(_form, content)
 
     def _site(self, site: trace_pb2.Site) -> Site:
         stack = tuple([self._frames[number] for number in site.stack])
@@ -124,8 +146,7 @@ class _TraceFile:
             return np.asarray(np.empty(shape, dtype)[index])
         position = self._columns.at("value", row)
         number = bisect_right(self._blob_starts, position) - 1
-        if number >= len(self._blobs) or position + size > self._blob_starts[number + 1]:
-            raise TensorstepError(f"{self._path} is not a valid trace: a value lies outside it")
+        self._require_within(number, position + size)
         offset = position - self._blob_starts[number]
         with refusing_nonsense(self._path):
             whole = np.ndarray(shape, dtype, self._data, self._blobs[number][0] + offset)
@@ -135,6 +156,28 @@ class _TraceFile:
         for block in _blocks_under(touched, offset + _address(touched) - _address(whole)):
             self._verify(number, block)
         return part
+
+    def _gather(self, rows: Array) -> Array:
+        form = self._forms[self._columns["form"][rows[0]]]
+        dtype, positions = dtype_named(form.dtype), self._columns["value"][rows]
+        if not (size := math.prod(form.shape or ()) * dtype.itemsize):
+            return np.empty((len(rows), 0), dtype)
+        numbers = np.searchsorted(self._blob_starts, positions, "right") - 1
+        for number in (touched := set(numbers.tolist())):
+            self._require_within(number, int(positions[numbers == number].max()) + size)
+        found = np.empty((len(rows), size), np.uint8)
+        for number in touched:
+            offsets = positions[(inside := numbers == number)] - self._blob_starts[number]
+            for block in range(offsets.min() // BLOCK, (offsets.max() + size - 1) // BLOCK + 1):
+                self._verify(number, block)
+            start, blob = self._blobs[number]
+            content = np.frombuffer(self._data, np.uint8, blob.size, start)
+            found[inside] = np.lib.stride_tricks.sliding_window_view(content, size)[offsets]
+        return found.view(dtype)
+
+    def _require_within(self, number: int, end: int) -> None:
+        if not 0 <= number < len(self._blobs) or end > self._blob_starts[number + 1]:
+            raise TensorstepError(f"{self._path} is not a valid trace: a value lies outside it")
 
     def _verify(self, number: int, block: int) -> None:
         offset, blob = self._blobs[number]
@@ -146,6 +189,12 @@ class _TraceFile:
             self._verified.add(start)
             if not len(self._verified) % _HELD_BLOCKS:
                 release(self._data)
+
+
+def _form(form: trace_pb2.Form) -> Form:
+    if len(form.shape) > _MOST_AXES or math.prod(filter(None, form.shape)) > _MOST_ELEMENTS:
+        raise ValueError(f"a tensor has over {_MOST_AXES} axes or over 2**56 elements")
+    return Form(form.dtype, tuple(form.shape), form.device)
 
 
 def _address(array: Array) -> int:

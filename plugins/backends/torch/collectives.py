@@ -58,6 +58,13 @@ class Collectives:
             self._safely(name, self._await, name, targets, frame, sent)
         return result
 
+    def is_completed_by(self, target: Any, source: Any) -> bool:
+        """Whether this copy is how gloo, when it is waited for, delivers a result."""
+        if type(target) is not Tensor or type(source) is not Tensor or dense(target) is not target:
+            return False
+        records = self._records
+        return records.awaited in vars(target.untyped_storage()) and not records.known(source)
+
     def _safely(self, name: str, action: Callable[..., None], *arguments: Any) -> None:
         try:
             action(*arguments)
