@@ -10,7 +10,9 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from tensorstep.core.capture.custody import Custodian
     from tensorstep.core.capture.run import Run
+    from tensorstep.core.capture.sentry import Post, Sentry
     from tensorstep.core.capture.tracer import Tracer
     from tensorstep.core.document import Document
     from tensorstep.core.registry import Registry
@@ -68,6 +70,10 @@ class Backend:
     # `run`, raises TensorstepError to refuse them, and returns the function that runs it.
     suffix: str = ""
     load: Callable[[str, Namespace], Callable[[Run], object]] | None = None
+    # Checks updates while no op is traced. Without it, `--fast` traces the framework in full.
+    sentry: Callable[[Post], Sentry] | None = None
+    # Saves and checks what a guarded call changes. Without it, `ts.guard` refuses the framework.
+    custodian: Callable[[Post], Custodian] | None = None
 
     def runs(self, target: str) -> bool:
         return bool(self.load and self.suffix) and target.lower().endswith(self.suffix)

@@ -88,7 +88,10 @@ class Birth:
 
 @dataclass(frozen=True)
 class Verdict:
-    """Harm, and the birth that caused it. `path` holds the first and last ops between them."""
+    """Harm, and the birth that caused it. `path` holds the first and last ops between them.
+
+    Where the birth was not seen, `statement` holds what is known instead.
+    """
 
     harm: Harm
     headline: str

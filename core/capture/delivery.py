@@ -41,7 +41,7 @@ class Delivery:
         site.watches = [w for w in self.watches if w.active and self.call(w, w.matches, site)]
         # What an allocation holds is old memory, and not the program's.
         readable = site.role is not Role.ALLOCATE
-        site.listed = readable and run.settings.lists(site.tensor_name(0))
+        site.listed = readable and run.sampled and run.settings.lists(site.tensor_name(0))
         site.before = any(watch.before or watch.pause for watch in site.watches)
         site.filed = site.listed and run.settings.output is not None
         site.watched = any(watch.wants_every_output for watch in site.watches)

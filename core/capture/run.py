@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence, Set
 from functools import partial
 from types import FrameType
 from typing import TYPE_CHECKING
@@ -52,10 +52,15 @@ class Run(Ledger):
         self.interacted = False  # whether the debugger has opened at a finding
         self.detached = False  # whether the user has let the program run on unwatched
         self.finished = False
+        self.resting = False  # whether sentries check this step in place of the tracers
+        self.sampled = True  # whether this step's tensors are recorded
+        self.ended_by: BaseException | None = None
         self.replaced: set[int] = set()  # the records that the user gave other elements
         self.abandon: Callable[[], None] | None = None  # ends a program on a thread of its own
         self.signal: Stop | None = None  # what was raised to stop the program
         self._outer: tuple[Run, bool] | None = None
+        self._spared: Set[str] = set()  # backends that are not attached for now
+        self._imported: list[Backend] = []
         self._due: Watch | None = None
         self._shown: object = None
         self._snapshot: tuple[int, Trace] | None = None
@@ -114,6 +119,7 @@ class Run(Ledger):
         self.finished = True
         if self.detached or isinstance(error, Exit):
             error = Stop()  # the program's own end was not seen
+        self.ended_by = error
         try:
             self.settings.keep_going = True  # there is nothing left to stop
             self.settle()
@@ -125,7 +131,9 @@ class Run(Ledger):
         # What follows the last update is no step, unless the program was stopped in it.
         ended = self.clock is Clock.OPTIMIZER and not isinstance(error, Exception | Stop)
         self.outcome.steps = self.step + (self.count > self._step_start and not ended)
-        self.tell("finish", error)
+        certain = self.outcome.verdict
+        self.tell("finish", Stop() if self.resting else error)  # what was traced is not its end
+        self.outcome.verdict = certain or self.outcome.verdict
         self._close_batch()
         self.filing.finish(error)
         self._snapshot = None
@@ -153,6 +161,21 @@ class Run(Ledger):
         self.exchange([watch for watch in self.watches if watch.pauses or watch.hold], ())
         self.window.values.expire(self.count)
         self.detach()
+
+    def sample(self, sampled: bool, resting: Set[str]) -> None:
+        """From now on record tensors or not, and leave the backends of these names detached."""
+        if sampled != self.sampled:
+            self.sampled = sampled
+            self.refresh()
+        before, self._spared = self._spared, set(resting)
+        if before == self._spared or Run.current is not self:
+            return
+        launched, self.settings.launched = self.settings.launched, False  # its code is loaded now
+        for name in [name for name in reversed(self.tracers) if name in resting]:
+            self._guarded(f"the {name} backend", self.tracers.pop(name).detach)
+        for backend in [b for b in self._imported if b.name in before - resting]:
+            self._attach(backend)
+        self.settings.launched = launched
 
     # Watches
 
@@ -196,8 +219,9 @@ class Run(Ledger):
 
     def harm(self, verdict: Verdict) -> None:
         """Report certain harm, and stop the program unless it is to keep going."""
-        self.outcome.verdict = verdict
-        self.stop(verdict, HarmError(verdict, str(self.session.render(verdict))))
+        if self.outcome.verdict is None:  # or it is what a sentry has reported already
+            self.outcome.verdict = verdict
+            self.stop(verdict, HarmError(verdict, str(self.session.render(verdict))))
 
     def stop(self, finding: object, signal: Stop, op: Op | None = None) -> None:
         """Show a finding that is in the outcome, open the debugger, and raise the signal.
@@ -269,6 +293,10 @@ class Run(Ledger):
         def attach() -> None:
             self.tracers[backend.name] = backend.attach(self)
 
+        if backend not in self._imported:
+            self._imported.append(backend)
+        if backend.name in self._spared:
+            return
         if threading.get_ident() != self.thread:
             self.alert(f"{backend.name} is not checked: another thread imported it")
         else:

@@ -1,4 +1,4 @@
-"""`watch`, `record`, `debug`, `set_trace`, `tap` and `open`: each only configures the core."""
+"""`watch`, `record`, `guard`, `debug`, `set_trace`, `tap` and `open`: each only configures the core."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from types import TracebackType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from tensorstep.core.capture.debug import Debug
 from tensorstep.core.capture.interrupts import pausing_at_ctrl_c
@@ -31,6 +31,8 @@ from tensorstep.frontends.terminal import print_document
 
 if TYPE_CHECKING:
     from tensorstep.plugins.stepper.taps import Tap
+
+Step = TypeVar("Step", bound=Callable[..., Any])
 
 
 class Watching:
@@ -106,6 +108,13 @@ def record(
     return Watching(settings)
 
 
+def guard(step_fn: Step) -> Step:
+    """Check each call at native speed; replay one that does harm, and raise HarmError."""
+    from tensorstep.plugins.guard.guarding import guard
+
+    return guard(step_fn)
+
+
 def debug(
     fn: Callable[..., Any],
     /,
@@ -144,6 +153,9 @@ def set_trace() -> None:
             atexit.register((stack := ExitStack()).close)
             stack.enter_context(pausing_at_ctrl_c(run))
     run.pause_soon("set_trace")
+    if run.resting:
+        run.resting = False
+        run.sample(True, resting=set())
 
 
 def tap(pattern: str, fn: Callable[[Any, Array], object]) -> Tap:

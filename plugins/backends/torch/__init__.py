@@ -9,19 +9,33 @@ from tensorstep.core.extensions import Backend
 from tensorstep.core.hookspecs import hookimpl
 
 if TYPE_CHECKING:
+    from tensorstep.core.capture.custody import Custodian
     from tensorstep.core.capture.run import Run
+    from tensorstep.core.capture.sentry import Post, Sentry
     from tensorstep.core.capture.tracer import Tracer
 
 
 @hookimpl
 def tensorstep_backends() -> list[Backend]:
-    return [Backend("torch", "torch", _attach, _modes)]
+    return [Backend("torch", "torch", _attach, _modes, sentry=_sentry, custodian=_custodian)]
 
 
 def _attach(run: Run) -> Tracer:
     from tensorstep.plugins.backends.torch.tracer import TorchTracer
 
     return TorchTracer(run)
+
+
+def _sentry(post: Post) -> Sentry:
+    from tensorstep.plugins.backends.torch.sentry import TorchSentry
+
+    return TorchSentry(post)
+
+
+def _custodian(post: Post) -> Custodian:
+    from tensorstep.plugins.backends.torch.custodian import TorchCustodian
+
+    return TorchCustodian(post)
 
 
 def _modes() -> AbstractContextManager[object]:

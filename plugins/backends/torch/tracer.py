@@ -9,17 +9,13 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.optim.optimizer import (
-    register_optimizer_step_post_hook,
-    register_optimizer_step_pre_hook,
-)
 
 from tensorstep.core.capture.record import Value
 from tensorstep.core.capture.run import Clock, Run
 from tensorstep.core.capture.tracer import Tracer, patch
 from tensorstep.core.errors import describe
 from tensorstep.core.model import Phase
-from tensorstep.plugins.backends.torch import private
+from tensorstep.plugins.backends.torch import hooks, private
 from tensorstep.plugins.backends.torch.graphs import stand_aside_for_graphs
 from tensorstep.plugins.backends.torch.models import Models
 from tensorstep.plugins.backends.torch.ops import Ops
@@ -32,7 +28,7 @@ from tensorstep.plugins.backends.torch.updates import Updates
 _KERAS_SCALING = "keras.src.optimizers.loss_scale_optimizer"
 
 
-class TorchTracer(Tracer):
+class TorchTracer(Tracer, hooks.Subscriber):
     def __init__(self, run: Run) -> None:
         self._run = run
         self._places = places = Places(run)
@@ -44,13 +40,12 @@ class TorchTracer(Tracer):
         self._first_model: str | None = None
         with ExitStack() as undo:
             self._undo = undo
+            undo.callback(hooks.subscribe(self))
             patch(self._undo, torch.nn.Module, "__call__", self._module_call)
             patch(self._undo, *private.BACKWARD_ENTRY, self._backward)
             patch(self._undo, *private.TRACE_CHECK, self._unwatched)
             patch(self._undo, torch.amp.GradScaler, "step", self._scaler_step)
             stand_aside_for_graphs(undo, run)
-            undo.callback(register_optimizer_step_pre_hook(self._before_step).remove)
-            undo.callback(register_optimizer_step_post_hook(self._after_step).remove)
             undo.callback(self._mode.suspend)
             self._mode.resume()
             self._undo = undo.pop_all()
@@ -63,6 +58,21 @@ class TorchTracer(Tracer):
         self._undo.close()
         private.restore_saved_module_call()
         self._places.stop = None
+        if (
+            not self._run.finished
+        ):  # the run goes on without this tracer, and so without its watches
+            own, watches = (self._places, self._mode), self._run.watches
+            owners = (watch.listener or getattr(watch.after, "__self__", None) for watch in watches)
+            self._run.exchange([w for w, by in zip(watches, owners, strict=True) if by in own], ())
+
+    def examine(self, models: Sequence[Any], optimizer: Any, frame: FrameType) -> None:
+        """Judge what an optimizer's step has left, as if the step had just run untraced."""
+        for model in models:
+            self._safely("a model", self._models.discover, model, frame)
+        for group in optimizer.param_groups:
+            for gradient in (p.grad for p in group["params"] if p.grad is not None):
+                self._safely("gradients", self._records.value, gradient, frame)
+        self._safely("an update", self._updates.examine, optimizer, frame)
 
     def resolve(self, probes: Sequence[Any]) -> Sequence[int]:
         with private.unwatched():
@@ -160,11 +170,12 @@ class TorchTracer(Tracer):
         return scope
 
     def _backward(self, original: Any) -> Any:
-        run, places = self._run, self._places
+        run, places, hooked = self._run, self._places, original
+        original = hooks.without_hooks(original)
 
         def backward(roots: Any, *args: Any, **kwargs: Any) -> Any:
             if not self._watching():
-                return original(roots, *args, **kwargs)
+                return hooked(roots, *args, **kwargs)
             frame, since = sys._getframe(), run.count
             outermost = private.current_node() is None
             if outermost:
@@ -214,12 +225,11 @@ class TorchTracer(Tracer):
 
         return step
 
-    def _before_step(self, optimizer: Any, args: Any, kwargs: Any) -> Any:
+    def before_step(self, optimizer: Any, args: Any, kwargs: Any, frame: FrameType) -> Any:
         if not self._watching():
             return None
-        frame = sys._getframe(1)
         return self._safely("an update", self._updates.before, optimizer, args, kwargs, frame)
 
-    def _after_step(self, optimizer: Any, args: Any, kwargs: Any) -> None:
+    def after_step(self, optimizer: Any, frame: FrameType) -> None:
         if self._watching():
-            self._safely("an update", self._updates.after, optimizer, sys._getframe(1))
+            self._safely("an update", self._updates.after, optimizer, frame)

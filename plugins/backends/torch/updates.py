@@ -56,7 +56,7 @@ class Updates:
         if self._step:
             return None  # one optimizer wraps another
         run.use_clock(Clock.OPTIMIZER)
-        closure = kwargs.get("closure", args[1] if len(args) > 1 else None)
+        closure = closure_of(args, kwargs)
         parameters = _updated_by(optimizer)
         if not closure and is_bound_to_update(optimizer):
             run.tell("updating", self._gradients(parameters))
@@ -69,7 +69,7 @@ class Updates:
         elif id(optimizer) in self._traced:  # its state would go on under the last op that was seen
             self._traced.remove(id(optimizer))
             for parameter in parameters:
-                state = _state(optimizer, parameter, ()).values()
+                state = state_of(optimizer, parameter, ()).values()
                 held.forget(self._records.keeper, state)
                 self._records.forget(state)
         self._step = step = _Step(frame, (places.context, places.stop), context, traced)
@@ -78,11 +78,7 @@ class Updates:
             if record and record.taint is not None and (value := self._records.known(parameter)):
                 step.spoilt_before[id(parameter)] = Preserved(value, copy=True)
         self._enter(step)
-        if not callable(closure):
-            return None
-        if len(args) > 1:
-            return (args[0], self._watched(closure, optimizer, step), *args[2:]), kwargs
-        return args, kwargs | {"closure": self._watched(closure, optimizer, step)}
+        return closure and with_closure(args, kwargs, self._watched(closure, optimizer, step))
 
     def after(self, optimizer: Optimizer, frame: FrameType) -> None:
         step = self._step
@@ -91,7 +87,7 @@ class Updates:
         self.count += 1
         try:
             self._mode.suspend()
-            if _overflowed(optimizer):
+            if overflowed(optimizer):
                 self._run.tell("skipped")
             else:
                 with torch.no_grad():
@@ -100,6 +96,15 @@ class Updates:
             self._leave(step)
             self._step = None
         self._run.tick(Clock.OPTIMIZER)
+
+    def examine(self, optimizer: Optimizer, frame: FrameType) -> None:
+        """The parameters have entered the run spoilt, and are to be taken as this step's work."""
+        places = self._places
+        self._records.forget(_updated_by(optimizer))
+        context = places.inner(frame, "", Phase.OPTIMIZER)
+        self._models.name_gradients(context, 0)
+        self._step = _Step(frame, (places.context, places.stop), context, traced=False)
+        self.after(optimizer, frame)
 
     def skipped(self) -> None:
         self._run.use_clock(Clock.OPTIMIZER)
@@ -175,7 +180,7 @@ class Updates:
     def _check(self, optimizer: Optimizer, step: _Step) -> None:
         models, parameters = self._models, _updated_by(optimizer)
         groups = [
-            [parameter, *_state(optimizer, parameter, _SHOWS_IN_PARAMETER).values()]
+            [parameter, *state_of(optimizer, parameter, _SHOWS_IN_PARAMETER).values()]
             for parameter in parameters
         ]
         healthy = all_finite([tensor for group in groups for tensor in group])
@@ -197,12 +202,12 @@ class Updates:
         before = step.spoilt_before.get(id(parameter))
         sources = [value for value in (self._records.known(parameter.grad), before) if value]
         named: list[Value] = []
-        members = {f".{key}": t for key, t in _state(optimizer, parameter, ("step",)).items()}
+        members = {f".{key}": t for key, t in state_of(optimizer, parameter, ("step",)).items()}
         for suffix, tensor in (members | {"": parameter}).items():
-            if not step.traced and not all_finite([tensor]):
+            if not step.traced and (plain := dense(tensor)) is not None and not all_finite([plain]):
                 where = (context.stack, suffix, variable.scope, Phase.OPTIMIZER)
                 site = self._run.sites.op(op, Role.MAP, *where)
-                self._records.report(site, sources + named, [tensor], in_place=True)
+                self._records.report(site, sources + named, [plain], in_place=True)
             kind = "optimizer_state" if suffix else "parameter"
             if value := self._models.name(variable, tensor, kind, context, suffix):
                 named.append(value)
@@ -217,20 +222,36 @@ class Updates:
 
 def is_bound_to_update(optimizer: Optimizer) -> bool:
     """Whether it applies the gradients as they are. Others may yet skip, or search a line."""
-    stock = type(optimizer).__module__.startswith("torch.optim.")
-    return stock and not isinstance(optimizer, torch.optim.LBFGS) and not _overflowed(optimizer)
+    searches = isinstance(optimizer, torch.optim.LBFGS)
+    return is_stock(optimizer) and not searches and not overflowed(optimizer)
+
+
+def is_stock(optimizer: Optimizer) -> bool:
+    return type(optimizer).__module__.startswith("torch.optim.")
+
+
+def closure_of(args: Any, kwargs: Any) -> Callable[[], Any] | None:
+    """Among the arguments of a step, the first of which is the optimizer."""
+    closure = kwargs.get("closure", args[1] if len(args) > 1 else None)
+    return closure if callable(closure) else None
+
+
+def with_closure(args: Any, kwargs: Any, closure: Callable[[], Any]) -> tuple[Any, Any]:
+    if len(args) > 1:
+        return (args[0], closure, *args[2:]), kwargs
+    return args, kwargs | {"closure": closure}
 
 
 def _updated_by(optimizer: Optimizer) -> list[Tensor]:
     return [p for group in optimizer.param_groups for p in group["params"] if p.grad is not None]
 
 
-def _state(optimizer: Optimizer, parameter: Tensor, but: tuple[str, ...]) -> dict[str, Tensor]:
+def state_of(optimizer: Optimizer, parameter: Tensor, but: tuple[str, ...]) -> dict[str, Tensor]:
     state = optimizer.state.get(parameter, {})
     return {key: item for key, item in state.items() if key not in but and isinstance(item, Tensor)}
 
 
-def _overflowed(optimizer: Optimizer) -> bool:
+def overflowed(optimizer: Optimizer) -> bool:
     """A GradScaler lets a fused optimizer skip the update itself."""
     return bool(getattr(optimizer, "found_inf", False))
 

@@ -1,0 +1,66 @@
+"""NumPy's arrays and random generators in a guarded call."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tensorstep.core.capture.custody import Custodian
+from tensorstep.core.model import Array
+from tensorstep.core.statistics import kinds_in
+
+_SAMPLE = 64  # elements that stand for an array's content
+_GENERATORS = (np.random.Generator, np.random.RandomState)
+
+
+class NumpyCustodian(Custodian):
+    def is_tensor(self, kind: type) -> bool:
+        return issubclass(kind, (np.ndarray, np.floating, *_GENERATORS))
+
+    def kinds(self, tensors: Sequence[Any]) -> Sequence[int]:
+        arrays = map(self.array, tensors)
+        return [0 if array is None else kinds_in(array) for array in arrays]
+
+    def array(self, tensor: Any) -> Array | None:
+        if isinstance(tensor, _GENERATORS) or tensor.dtype.hasobject:
+            return None
+        return np.asarray(tensor.filled(0) if hasattr(tensor, "filled") else tensor)
+
+    def version(self, tensor: Any) -> object:
+        if not self.is_mutable(tensor):
+            return 0
+        if isinstance(tensor, _GENERATORS):
+            return None
+        return np.asarray(tensor).flat[:: tensor.size // _SAMPLE | 1].tobytes()
+
+    def copy(self, tensor: Any) -> Any:
+        if isinstance(tensor, np.random.Generator):
+            return tensor.bit_generator.state
+        return tensor.get_state(False) if isinstance(tensor, _GENERATORS) else tensor.copy()
+
+    def restore(self, tensor: Any, copy: Any) -> Any:
+        if isinstance(tensor, np.random.Generator):
+            tensor.bit_generator.state = copy
+        elif isinstance(tensor, _GENERATORS):
+            tensor.set_state(copy)
+        elif self.is_mutable(tensor) and tensor.shape == copy.shape:
+            tensor[...] = copy
+        return tensor
+
+    def size(self, tensor: Any) -> int:
+        return 0 if isinstance(tensor, _GENERATORS) else int(tensor.nbytes)
+
+    def is_mutable(self, tensor: Any) -> bool:
+        if isinstance(tensor, np.ndarray):
+            return tensor.flags.writeable and not isinstance(tensor, np.memmap)
+        return isinstance(tensor, _GENERATORS)
+
+    def is_random(self, tensor: Any) -> bool:
+        return isinstance(tensor, _GENERATORS)
+
+    def is_state(self, tensor: Any) -> bool:
+        return isinstance(tensor, np.ndarray)  # a scalar is mostly a figure for a report
+
+    def random_state(self) -> Callable[[], object]:
+        return partial(np.random.set_state, np.random.get_state(legacy=False))

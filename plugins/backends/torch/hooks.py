@@ -1,0 +1,129 @@
+"""One set of PyTorch's global hooks for all who listen, so that they may come and go in a step."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from types import FrameType
+from typing import Any
+
+import torch
+from torch.optim import Optimizer
+from torch.optim.optimizer import (
+    register_optimizer_step_post_hook,
+    register_optimizer_step_pre_hook,
+)
+
+from tensorstep.core.capture.tracer import patch
+from tensorstep.plugins.backends.torch import internals, private
+
+_HOOK_CALLER = Optimizer.profile_hook_step(print).__code__
+
+
+class Subscriber:
+    """`frame` is that of the wrapper through which the optimizer calls its hooks."""
+
+    def before_step(self, optimizer: Optimizer, args: Any, kwargs: Any, frame: FrameType) -> Any:
+        """Returns the step's new arguments, if they change."""
+
+    def after_step(self, optimizer: Optimizer, frame: FrameType) -> None: ...
+
+    def step_skipped(self, optimizer: Optimizer) -> None:
+        """A GradScaler has not called it."""
+
+    def before_backward(self) -> None: ...
+
+    def after_backward(self, roots: Any, *, accumulates: bool) -> None: ...
+
+
+_subscribers: tuple[Subscriber, ...] = ()
+_installed = ExitStack()
+_steps = 0
+
+
+def subscribe(subscriber: Subscriber) -> Callable[[], None]:
+    """Returns the function that ends the subscription."""
+    global _subscribers
+    if not _subscribers:
+        _installed.callback(register_optimizer_step_pre_hook(_before_step).remove)
+        _installed.callback(register_optimizer_step_post_hook(_after_step).remove)
+        patch(_installed, *private.BACKWARD_ENTRY, _backward)
+        patch(_installed, torch.amp.GradScaler, "step", _scaler_step)
+    _subscribers += (subscriber,)
+
+    def unsubscribe() -> None:
+        global _subscribers
+        _subscribers = tuple(other for other in _subscribers if other is not subscriber)
+        if not _subscribers:
+            _installed.close()
+
+    return unsubscribe
+
+
+def without_hooks(backward: Any) -> Any:
+    """The tracer must stand right above the engine."""
+    return getattr(backward, "beneath_hooks", backward)
+
+
+def is_inner_step(frame: FrameType) -> bool:
+    """Whether another optimizer's step has called this one."""
+    return next(_hook_callers(frame.f_back), None) is not None
+
+
+def _hook_callers(frame: FrameType | None) -> Iterator[FrameType]:
+    while frame is not None:
+        code = frame.f_code
+        if code.co_name == _HOOK_CALLER.co_name and code.co_filename == _HOOK_CALLER.co_filename:
+            yield frame
+        frame = frame.f_back
+
+
+def _caller() -> FrameType:
+    return next(_hook_callers(sys._getframe()), None) or sys._getframe(1)
+
+
+@internals.never_compiled
+def _before_step(optimizer: Optimizer, args: Any, kwargs: Any) -> Any:
+    frame = _caller()
+    for subscriber in _subscribers:
+        args, kwargs = subscriber.before_step(optimizer, args, kwargs, frame) or (args, kwargs)
+    return args, kwargs
+
+
+@internals.never_compiled
+def _after_step(optimizer: Optimizer, args: Any, kwargs: Any) -> None:
+    global _steps
+    _steps += 1
+    frame = _caller()
+    for subscriber in _subscribers:
+        subscriber.after_step(optimizer, frame)
+
+
+@internals.never_compiled
+def _tell(event: str, *arguments: Any, **keywords: Any) -> None:
+    if private.current_node() is None:  # a pass within a pass is part of it
+        for subscriber in _subscribers:
+            getattr(subscriber, event)(*arguments, **keywords)
+
+
+def _backward(original: Any) -> Any:
+    def backward(roots: Any, *args: Any, **kwargs: Any) -> Any:
+        if internals.is_being_traced(roots):
+            return original(roots, *args, **kwargs)
+        _tell("before_backward")
+        result = original(roots, *args, **kwargs)
+        _tell("after_backward", roots, accumulates=kwargs.get("accumulate_grad", True))
+        return result
+
+    backward.beneath_hooks = original  # type: ignore[attr-defined]
+    return internals.frame_not_compiled(backward)
+
+
+def _scaler_step(original: Any) -> Any:
+    def step(scaler: Any, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
+        steps = _steps
+        result = original(scaler, optimizer, *args, **kwargs)
+        if steps == _steps and isinstance(optimizer, Optimizer):
+            _tell("step_skipped", optimizer)
+        return result
+
+    return internals.frame_not_compiled(step)

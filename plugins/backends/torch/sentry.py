@@ -1,0 +1,133 @@
+"""Follows a program that runs natively from update to update, and reports what the checks find."""
+
+import threading
+import weakref
+from collections.abc import Callable
+from types import FrameType
+from typing import Any
+
+from torch import Tensor
+from torch.optim import Optimizer
+
+from tensorstep.core.capture.sentry import Post, Sentry, Sign
+from tensorstep.core.errors import describe
+from tensorstep.plugins.backends.torch import hooks
+from tensorstep.plugins.backends.torch.checks import Checks, parameters_of
+from tensorstep.plugins.backends.torch.health import living
+from tensorstep.plugins.backends.torch.updates import (
+    closure_of,
+    is_bound_to_update,
+    overflowed,
+    with_closure,
+)
+
+
+class TorchSentry(Sentry, hooks.Subscriber):
+    def __init__(self, post: Post) -> None:
+        self.checks = Checks()
+        self.optimizers: weakref.WeakSet[Optimizer] = weakref.WeakSet()
+        self.thread = threading.get_ident()
+        self._post = post
+        self._stepping: Optimizer | None = None
+        self._awaited: Sign | None = None  # which the update that runs may yet leave out
+        self._unsubscribe = hooks.subscribe(self)
+
+    def close(self) -> None:
+        self._unsubscribe()
+
+    def parameters(self) -> list[Tensor]:
+        return [p for optimizer in self.optimizers for p in parameters_of(optimizer)]
+
+    def is_on_duty(self, optimizer: Optimizer | None = None) -> bool:
+        try:
+            return self._post.on_duty and threading.get_ident() == self.thread
+        except ReferenceError:  # its guard has just been collected
+            return False
+
+    def before_backward(self) -> None:
+        checks = self.checks
+        if self.is_on_duty() and (sign := checks.doubt) and not self._stepping:
+            self._safely(self._notice_drop, sign)
+
+    def after_backward(self, roots: Any, *, accumulates: bool) -> None:
+        if self.is_on_duty():
+            self._safely(self.check_backward, roots, accumulates)
+
+    def check_backward(self, roots: Any, accumulates: bool) -> None:
+        if not self.optimizers:
+            self.optimizers.update(filter(is_built, living(Optimizer)))
+        if not self.optimizers:
+            if sign := self.checks.after_backward(roots, []):
+                self._post.doubted(sign)
+            self._post.lost("it has no torch.optim optimizer")
+        elif accumulates and (sign := self.checks.after_backward(roots, self.parameters())):
+            self._post.doubted(sign)
+
+    def before_step(self, optimizer: Optimizer, args: Any, kwargs: Any, frame: FrameType) -> Any:
+        if hooks.is_inner_step(frame):
+            return None
+        self._stepping = optimizer if self.is_on_duty(optimizer) else None
+        if not self._stepping:
+            return None
+        self.optimizers.add(optimizer)
+        closure = closure_of(args, kwargs)
+        self._safely(self.check_gradients, optimizer, closure is None)
+        if closure is None:
+            return None
+
+        def checked() -> Any:
+            loss = closure()
+            self._safely(self.check_gradients, optimizer, True)
+            return loss
+
+        return with_closure(args, kwargs, checked)
+
+    def check_gradients(self, optimizer: Optimizer, are_final: bool) -> None:
+        self._awaited = self.checks.before_update(optimizer)
+        if self._awaited and are_final and is_bound_to_update(optimizer):
+            self.harmed(self._awaited, None)
+
+    def after_step(self, optimizer: Optimizer, frame: FrameType) -> None:
+        if self._stepping is optimizer and not hooks.is_inner_step(frame):
+            self._stepping = None
+            self._safely(self._check_update, optimizer)
+
+    def step_skipped(self, optimizer: Optimizer) -> None:
+        if self.is_on_duty(optimizer):
+            self._skipped()
+
+    def harmed(self, sign: Sign, optimizer: Optimizer | None) -> None:
+        """The optimizer is given where its own step has made the value."""
+        self.checks.doubt = None
+        try:
+            self._post.harmed(sign)
+        except BaseException:
+            self._stepping = None
+            raise
+
+    def _check_update(self, optimizer: Optimizer) -> None:
+        if overflowed(optimizer):
+            return self._skipped()
+        if sign := self.checks.after_update(optimizer):
+            self.harmed(self._awaited or sign, None if self._awaited else optimizer)
+        self.checks.doubt = None
+        return self._post.updated(self.checks.lingering(optimizer))
+
+    def _notice_drop(self, sign: Sign) -> None:
+        if self.checks.is_dropped(self.parameters()):
+            self._skipped(late=True)
+
+    def _skipped(self, *, late: bool = False) -> None:
+        sign, self.checks.doubt = self.checks.doubt, None
+        self._post.skipped(sign, late=late)
+
+    def _safely(self, action: Callable[..., object], *arguments: object) -> None:
+        """A fault of ours does not end the program."""
+        try:
+            action(*arguments)
+        except Exception as error:
+            self._post.lost(f"a check failed ({describe(error)[:200]})")
+
+
+def is_built(optimizer: Optimizer) -> bool:
+    return "param_groups" in vars(optimizer)

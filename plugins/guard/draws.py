@@ -1,0 +1,88 @@
+"""What a call takes with `next`. An iterator cannot be put back, so a replay gets the same items."""
+
+import builtins
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from tensorstep.core.capture.custody import NoReplayError
+from tensorstep.plugins.guard.reach import Reach, names_in
+from tensorstep.plugins.guard.snapshot import Snapshot
+
+_MOST = 1024  # draws of one call
+
+
+@dataclass
+class _Draw:
+    item: Any
+    error: Exception | None
+    after: Snapshot  # of the item, and of the random states, which a loader moves on
+
+
+class Draws:
+    def __init__(self, reach: Reach, snapshot_of: Callable[[Any], Snapshot]) -> None:
+        drawing = (f.__globals__ for f in reach.functions if "next" in names_in(f.__code__))
+        self._namespaces = [namespace for namespace in drawing if "next" not in namespace]
+        self._snapshot_of = snapshot_of
+        self._draws: list[_Draw] = []
+
+    def recording(self) -> Any:
+        def draw(*arguments: Any) -> Any:
+            item, error = None, None
+            try:
+                item = builtins.next(*arguments)
+            except Exception as raised:
+                error = raised
+                raise
+            finally:
+                if len(self._draws) < _MOST:
+                    self._draws.append(_Draw(item, error, self._snapshot_of(item)))
+            return item
+
+        return self._in_place_of_next(draw)
+
+    def repeating(self) -> Any:
+        remaining = self._draws[::-1]
+
+        def draw(*arguments: Any) -> Any:
+            if not remaining:
+                raise NoReplayError("it drew more items with next() than the call had")
+            taken = remaining.pop()
+            taken.after.restore_random()
+            taken.after.restore_variables()
+            taken.after.restore_tensors()
+            if taken.error:
+                raise taken.error
+            return taken.item
+
+        return self._in_place_of_next(draw)
+
+    @contextmanager
+    def _in_place_of_next(self, draw: Callable[..., Any]) -> Iterator[None]:
+        """What an iterator itself draws is its own affair, and so is a search in an expression."""
+        thread, busy = threading.get_ident(), False
+
+        def next(*arguments: Any) -> Any:
+            nonlocal busy
+            if busy or threading.get_ident() != thread or _is_a_search(arguments[0]):
+                return builtins.next(*arguments)
+            busy = True
+            try:
+                return draw(*arguments)
+            finally:
+                busy = False
+
+        for namespace in self._namespaces:
+            namespace["next"] = next
+        try:
+            yield
+        finally:
+            for namespace in self._namespaces:
+                namespace.pop("next", None)
+
+
+def _is_a_search(iterator: object) -> bool:
+    """As `next(model.parameters())` is."""
+    return getattr(iterator, "__name__", "") in ("parameters", "named_parameters", "buffers")

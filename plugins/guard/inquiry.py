@@ -1,0 +1,103 @@
+"""From a sign of harm to the error: replays, the program's state afterwards, and the message."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+
+from tensorstep.core.capture.sentry import Sign
+from tensorstep.core.registry import Registry
+from tensorstep.core.session import Session
+from tensorstep.core.verdict import HarmError, Verdict
+from tensorstep.plugins.guard.reach import Guide
+from tensorstep.plugins.guard.replay import Call, Replayed, as_of, examine, replay
+from tensorstep.plugins.guard.snapshot import Habits, Snapshot
+from tensorstep.plugins.guard.verdicts import verdict_on
+
+_MOST_NAMED = 5
+_CAUSES = (
+    "Compiled code may round or draw random numbers differently, a kernel may not be deterministic,"
+    " or the call may depend on state that ts.guard cannot put back."
+)
+
+
+@dataclass
+class Inquiry:
+    guide: Guide
+    habits: Habits
+    registry: Registry
+    sign: Sign
+    step: int
+
+    def hold(self, calls: Sequence[Call], names: Sequence[str]) -> None:
+        """Raises HarmError, unless the tensors of these names hold what the program means them to."""
+        notes: list[str] = []
+        if self.sign.examine:
+            replayed = examine(self.sign, self.step)
+            notes += self.sign.notes[-1:] if replayed.verdict else ()
+        else:
+            replayed = Replayed(trouble="the gradients do not come from a guarded call")
+            for call in calls:
+                with ExitStack() as modes:
+                    for mode in call.modes:
+                        modes.enter_context(mode)
+                    replayed = self._replay(call, names, notes)
+                if replayed.meant and names:
+                    return
+                if replayed.verdict or call is calls[-1]:
+                    self._take_back(call, notes)
+                    break
+        for custodian in self.guide.custodians:
+            custodian.discard()
+        verdict = self._verdict(replayed)
+        for custodian in self.guide.custodians:
+            verdict = custodian.confer(verdict)
+        text = str(Session(self.registry).render(verdict)).rstrip()
+        lines = [line for line in text.split("\n") if not line.startswith("In the debugger:")]
+        raise HarmError(verdict, "\n".join([*lines, *notes]).rstrip())
+
+    def _replay(self, call: Call, names: Sequence[str], notes: list[str]) -> Replayed:
+        """The program's own variables are put back only if nothing less brings the value back."""
+        reach = self.guide.reach(call.function, call.given, thorough=True)
+        now = Snapshot(reach, self.guide, self.habits)
+        for undo in reversed(call.undo):
+            undo()
+        try:
+            replayed = replay(call, self.guide, self.step, names)
+            if not (replayed.verdict or replayed.meant):
+                now.restore_variables()
+                call.before.restore_tensors()
+                if changed := call.before.changed_variables():
+                    call.before.restore_variables()
+                    again = replay(call, self.guide, self.step, names)
+                    if again.verdict:
+                        notes.append(
+                            "It was not reproduced until these variables, which the call changes,"
+                            f" were put back too: {_some(changed)}."
+                        )
+                    replayed = again if again.verdict or replayed.trouble else replayed
+            return replayed
+        finally:
+            now.restore_variables()
+            now.restore_tensors()
+            now.restore_random()
+
+    def _take_back(self, call: Call, notes: list[str]) -> None:
+        """Counters and generators stay where they are, or the same batch would come again."""
+        if lost := call.before.lost():
+            notes.append(f"The call wrote into these, which were too large to keep: {_some(lost)}.")
+        call.before.restore_tensors(generators=False)
+
+    def _verdict(self, replayed: Replayed) -> Verdict:
+        seen = verdict_on(self.sign, self.step)
+        if found := replayed.verdict:
+            return found if replayed.certain and not self.sign.skips else as_of(found, seen)
+        outcome = f"ended early: {replayed.trouble}" if replayed.trouble else "stayed finite"
+        known = [f"The replay under the tracer {outcome}.", *[_CAUSES] * (not replayed.trouble)]
+        known += [f"In the replay, {gap}." for gap in replayed.gaps]
+        headline = f"{seen.headline.removesuffix('.')}, and was not reproduced."
+        return replace(seen, headline=headline, statement=(*seen.statement, *known))
+
+
+def _some(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _MOST_NAMED:,} more" if names[_MOST_NAMED:] else ""
+    return ", ".join(names[:_MOST_NAMED]) + more

@@ -1,0 +1,170 @@
+"""run --fast, --from-step and --every."""
+
+import gc
+import re
+import shlex
+import subprocess
+import textwrap
+
+import pytest
+import torch
+
+import tensorstep as ts
+
+TRAINING = """
+import sys
+import torch
+torch.manual_seed(0)
+model = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.Dropout(0.1), torch.nn.Linear(4, 1))
+optimizer = torch.optim.Adam(model.parameters())
+scaler = torch.amp.GradScaler("cpu", init_scale=2.0**20)
+for step in range(20):
+    for part in range(2):
+        x = torch.rand(8, 4) + 0.1
+        with torch.autocast("cpu", torch.float16):
+            loss = model(x).float().square().mean()
+        scaler.scale(loss).backward()
+    if step == int(sys.argv[1]):
+        optimizer.param_groups[0]["eps"] = 0
+        optimizer.state.clear()
+        model[0].weight.grad.zero_()
+    scaler.step(optimizer)
+    scaler.update()
+    optimizer.zero_grad()
+print(loss.item())
+"""
+
+SIMPLE = """
+import torch
+model = torch.nn.Linear(4, 1)
+optimizer = torch.optim.SGD(model.parameters(), 0.1)
+for step in range(12):
+    x = torch.ones(2, 4) * (7 - step + 0.5)
+    loss = model(x.log()).mean()
+    optimizer.zero_grad()
+    loss.backward()
+    optimizer.step()
+"""
+
+
+def test_the_printed_command_works_when_pasted(shell):
+    shell.write("my train.py", SIMPLE)
+    options = ["--json", "o.json", "--harmless", "a b", "--fast"]
+    ran = shell.tensorstep("run", *options, "my train.py", "--fast", "it's")
+    assert ran.status == 3
+    assert "NaN reached the loss at step 8 (my train.py:8)." in ran.err
+    assert "no op was traced; 9 of 9 steps were checked only at their updates" in ran.err
+    command = ran.err.split("run:\n")[1].split("\n")[0]
+    kept = [*options[:-1], "my train.py", "--fast", "it's"]
+    assert shlex.split(command)[3:] == ["run", "--from-step", "8", "--force", *kept]
+    again = subprocess.run(command, shell=True, cwd=shell.folder, capture_output=True, text=True)
+    assert again.returncode == 3
+    assert "Born in  log  at my train.py:6  (forward, step 8)" in again.stderr
+    assert "8 of 9 steps were checked only at their updates" in again.stderr
+
+
+def test_steps_and_results_agree_with_a_full_run(shell):
+    shell.write("train.py", TRAINING)
+    full, fast = (shell.tensorstep("run", *flag, "train.py", 13) for flag in ([], ["--fast"]))
+    assert full.err.split("\n")[0] == fast.err.split("\n")[0]
+    assert "NaN reached the parameter 0.weight at step 13 (train.py:17)." in fast.err
+    skipped = re.search(r"\d+ updates skipped", full.err)[0]
+    assert skipped in fast.err
+    sampled = shell.tensorstep("run", "--every", 3, "train.py", 99)
+    assert (sampled.status, sampled.out) == (0, shell.python("train.py", 99).out)
+    assert f"ops checked, {skipped}" in re.sub(r", [\d,]+ births? .*?\)", "", sampled.err)
+    assert "13 of 20 steps were checked only at their updates" in sampled.err
+
+
+def test_a_program_without_an_optimizer_is_traced_and_says_so(shell):
+    program = SIMPLE.replace("optimizer = torch.optim.SGD(model.parameters(), 0.1)", "")
+    program = program.replace("optimizer.zero_grad()", "model.zero_grad()")
+    program = program.replace("optimizer.step()", "model.weight.data -= model.weight.grad")
+    ran = shell.run(program, "--fast")
+    assert "tracing every op from here, since it has no torch.optim optimizer" in ran.err
+    assert "at step 8" in ran.err
+    full = shell.run(program).outcome["culprit"]
+    assert [ran.outcome["culprit"][key] for key in ("op", "step")] == ["log", full["step"]]
+
+
+NUMPY = """
+import numpy as np
+w = np.ones(3)
+for step in range(9):
+    w = w + np.log(np.full(3, 4.5 - step))
+print(w)
+"""
+
+
+@pytest.mark.parametrize("flags", [["--fast"], ["--every", 4, "-o", "a.tstep"]])
+def test_numpy_is_checked_in_full(shell, flags):
+    ran = shell.run(NUMPY, *flags)
+    assert (ran.outcome["culprit"]["op"], ran.outcome["culprit"]["step"]) == ("log", 5)
+    assert "spares only PyTorch's ops, so all were checked" in ran.err
+    if "-o" in flags:
+        assert {t.step for t in ts.open(shell.folder / "a.tstep").tensors} == {0, 4, 8}
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--every", "0"], "1 or more"),
+        (["--from-step", "x"], "0 or more"),
+        (["--fast", "--step"], "--fast traces no op, and --step needs them"),
+    ],
+)
+def test_bad_options_are_refused(shell, flags, message):
+    ran = shell.run(NUMPY, *flags)
+    assert ran.status == 2 and message in ran.err
+
+
+def sampled(tmp_path, source, every=5):
+    gc.collect()
+    code = compile(textwrap.dedent(source), "<string>", "exec")
+    with ts.record(tmp_path / "a.tstep", every=every) as run:
+        exec(code, {"torch": torch})
+    return run.outcome, ts.open(tmp_path / "a.tstep")
+
+
+def test_every_finds_harm_between_its_samples(tmp_path):
+    outcome, trace = sampled(tmp_path, SIMPLE)
+    assert (outcome.verdict.harm, outcome.verdict.step, outcome.verdict.birth) == ("loss", 8, None)
+    assert {tensor.step for tensor in trace.tensors} == {0, 5, 10}
+    names = [[t.name for t in trace.tensors if t.step == s and t.op == "log"] for s in (0, 5)]
+    assert names[0] == names[1] == ["log:0"]
+    assert trace.outcome.verdict == outcome.verdict and outcome.steps == 12
+
+
+LOOP = """
+model = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.BatchNorm1d(4))
+model.register_buffer("average", torch.zeros(()))
+optimizer = torch.optim.Adam(model.parameters())
+for step in range(12):
+    optimizer.zero_grad()
+    loss = model(torch.randn(8, 4)).square().mean()
+    loss.backward()
+    if step == 7:
+        {}
+    optimizer.step()
+"""
+
+
+@pytest.mark.parametrize(
+    ("fault", "headline"),
+    [
+        ("model[0].bias.grad.fill_(1e25)", "Inf reached the optimizer state 0.bias.exp_avg_sq"),
+        ("model[0].bias.grad /= 0", "reached the gradient 0.bias.grad"),
+        ("model[1].running_var /= 0", "Inf reached the buffer 1.running_var"),
+        ("model.average /= 0", "NaN reached the buffer average"),
+    ],
+)
+def test_every_misses_no_lasting_harm(tmp_path, fault, headline):
+    verdict = sampled(tmp_path, LOOP.format(fault), every=100)[0].verdict
+    assert headline in verdict.headline and verdict.step == 7
+
+
+def test_a_batch_that_the_program_drops_is_a_step_and_no_harm(tmp_path):
+    source = SIMPLE.replace("(7 - step + 0.5)", "(1 if step % 4 < 2 else -1)")
+    source = source.replace("optimizer.step()", "if loss.isfinite(): optimizer.step()")
+    outcome, _ = sampled(tmp_path, source.replace("12", "14"), every=100)
+    assert (outcome.verdict, outcome.steps, outcome.skipped) == (None, 14, 6)
