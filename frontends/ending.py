@@ -3,6 +3,7 @@
 import json
 import sys
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -22,7 +23,7 @@ class Ending:
         self._run = run
         self._report = report
         self._reached = threading.Lock()
-        self._stop_listening = lambda: None
+        self._stop_listening: Callable[[], None] = lambda: None
         if run.settings.keep_last or run.settings.rank:
             from tensorstep.core.capture.termination import before_termination
 

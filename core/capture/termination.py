@@ -145,5 +145,11 @@ def _on_main_thread() -> bool:
     return threading.current_thread() is threading.main_thread()
 
 
-if hasattr(os, "register_at_fork"):  # or a worker's SIGTERM would be taken for ours
-    os.register_at_fork(after_in_child=lambda: _Listener.current and _Listener.current.close())
+def _leave_to_the_parent() -> None:
+    """Or a worker's SIGTERM would be taken for ours."""
+    if _Listener.current:
+        _Listener.current.close()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_leave_to_the_parent)

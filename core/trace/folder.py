@@ -7,6 +7,7 @@ from functools import cache
 from pathlib import Path
 
 from tensorstep.core.errors import TensorstepError, describe
+from tensorstep.core.model import Site
 from tensorstep.core.trace.columns import Columns
 from tensorstep.core.trace.merging import Lazy, MergedTrace
 from tensorstep.core.trace.outcomes import merge_ranks
@@ -50,7 +51,8 @@ def _job(outlines: list[Outline]) -> Trace | None:
     if max(Counter(o.header.rank for o in own).values()) > 1:
         return None  # such as several recordings of each rank
     own.sort(key=lambda outline: outline.header.rank)
-    parts = {f"rank{outline.header.rank}": _lazily(outline) for outline in own}
+    shared: dict[bytes, list[Site]] = {}
+    parts = {f"rank{outline.header.rank}": _lazily(outline, shared) for outline in own}
     outcome = merge_ranks({o.header.rank: o.outcome for o in own}, newest.ranks)
     trace = _joined(parts, outcome)
     trace.info["ranks"] = f"{len(own)} of {newest.ranks}"
@@ -95,8 +97,8 @@ def _joined(parts: dict[str, Trace], outcome: Outcome) -> Trace:
     return trace
 
 
-def _lazily(outline: Outline) -> Trace:
-    full = cache(lambda: _load(outline))
+def _lazily(outline: Outline, shared: dict[bytes, list[Site]] | None = None) -> Trace:
+    full = cache(lambda: _load(outline, shared))
     outcome = outline.outcome
     trace = StoredTrace(
         Lazy(lambda: full().sites),
@@ -113,9 +115,9 @@ def _lazily(outline: Outline) -> Trace:
     return trace
 
 
-def _load(outline: Outline) -> Trace:
+def _load(outline: Outline, shared: dict[bytes, list[Site]] | None = None) -> Trace:
     """As far as it was there at first, since it may be growing."""
-    trace = read_tstep(outline.path, outline.end)
+    trace = read_tstep(outline.path, outline.end, shared)
     if trace is None or trace.columns.count != outline.count:
         raise TensorstepError(f"{outline.path} was replaced after it was opened; open it again")
     trace.warnings = outline.warnings

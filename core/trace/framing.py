@@ -38,7 +38,7 @@ def to_fields(value: Any) -> Any:
 def from_message(kind: type[T], message: Any) -> T:
     """The inverse of to_fields."""
     fields: dict[str, Any] = {}
-    for name, hint in _hints(kind).items():
+    for name, hint in _hints(kind).items():  # type: ignore[arg-type]
         optional = isinstance(hint, UnionType)
         if optional and not message.HasField(name):
             fields[name] = None

@@ -61,6 +61,10 @@ class MergedTrace(StoredTrace):
         part = self._part_of(place)
         return super().at(replace(place, tensor=f"{part}:{place.tensor}") if part else place)
 
+    def part_with(self, place: Place) -> Trace:
+        """That of its rank, which answers without loading the others; or else the whole."""
+        return self.parts.get(self._part_of(place) or "", self)
+
     def ranks(self) -> Array:
         return np.concatenate([part.ranks() for part in self._parts])[self._order]
 
@@ -76,7 +80,7 @@ class MergedTrace(StoredTrace):
 
     def _sites(self) -> list[Site]:
         parts = self.parts.items()
-        return [Site(**vars(s) | {"device": name}) for name, part in parts for s in part.sites]
+        return [_on_device(site, name) for name, part in parts for site in part.sites]
 
     def _forms(self) -> list[Form]:
         return [
@@ -112,6 +116,13 @@ class MergedTrace(StoredTrace):
     def _joined(self, name: str, offsets: Sequence[int] = ()) -> Array:
         columns = [part.columns[name] for part in self._parts]
         return np.concatenate([c + n for c, n in zip(columns, offsets, strict=False)] or columns)
+
+
+def _on_device(site: Site, device: str) -> Site:
+    """As `dataclasses.replace`, which takes five times as long."""
+    copy = object.__new__(Site)
+    copy.__dict__ = vars(site) | {"device": device}
+    return copy
 
 
 class _Names(Names):

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from xxhash import xxh3_64_intdigest
+from xxhash import xxh3_64_intdigest, xxh3_128_digest
 
 from tensorstep.core.dtypes import dtype_named
 from tensorstep.core.errors import TensorstepError
@@ -24,10 +24,15 @@ _MOST_ELEMENTS = 1 << 56
 _HELD_BLOCKS = 16  # that stay in memory while a value is verified
 
 
-def read_tstep(path: Path, size: int | None = None) -> Trace | None:
-    """The trace in a .tstep file, or in its first bytes; None if the path is something else."""
+def read_tstep(
+    path: Path, size: int | None = None, shared: dict[bytes, list[Site]] | None = None
+) -> Trace | None:
+    """The trace in a .tstep file, or in its first bytes; None if the path is something else.
+
+    Files with the same table of sites, as ranks have, get the same objects through `shared`.
+    """
     data = map_tstep(path)
-    return None if data is None else _TraceFile(path, data[:size]).trace
+    return None if data is None else _TraceFile(path, data[:size], shared).trace
 
 
 class StoredTrace(Trace):
@@ -63,10 +68,11 @@ class StoredTrace(Trace):
 
 
 class _TraceFile:
-    def __init__(self, path: Path, data: memoryview) -> None:
+    def __init__(
+        self, path: Path, data: memoryview, shared: dict[bytes, list[Site]] | None
+    ) -> None:
         self._path = path
-        self._frames: list[Frame] = []
-        self._sites: list[Site] = []
+        self._tables = trace_pb2.Entry()  # all frames and sites
         self._forms: list[Form] = []
         self._chunks: list[trace_pb2.Chunk] = []
         self._chunk_starts = [0]  # rows
@@ -78,7 +84,9 @@ class _TraceFile:
         self._data = data if self._blobs else memoryview(b"")  # a map holds a file descriptor
         self._columns = Columns(outline.count, self._column, self._item)
         with refusing_nonsense(path):
+            self._sites = _sites(self._tables, shared)
             self._check_references()
+        del self._tables
         outcome = outline.outcome
         self.trace = trace = StoredTrace(self._sites, self._forms, self._columns, self._read)
         trace.outcome, trace.source, trace.info = outcome, outline.source, outline.info
@@ -95,17 +103,10 @@ class _TraceFile:
                 case "blob":
                     self._blobs.append((offset, content))
                     self._blob_starts.append(self._blob_starts[-1] + content.size)
-                case "frames":
-                    self._frames += (Frame(f.file, f.line, f.function, f.user) for f in content)
-                case "sites":
-                    self._sites += map(self._site, content)
+                case "frames" | "sites":
+                    getattr(self._tables, field.name).extend(content)
                 case "forms":
                     self._forms += map(_form, content)
-
-    def _site(self, site: trace_pb2.Site) -> Site:
-        stack = tuple([self._frames[number] for number in site.stack])
-        kind = Phase(site.phase), Role(site.role)
-        return Site(site.name, site.op, site.scope, *kind, stack, aliases=tuple(site.aliases))
 
     def _check_references(self) -> None:
         for name, table in (("site", self._sites), ("form", self._forms)):
@@ -189,6 +190,20 @@ class _TraceFile:
             self._verified.add(start)
             if not len(self._verified) % _HELD_BLOCKS:
                 release(self._data)
+
+
+def _sites(tables: trace_pb2.Entry, shared: dict[bytes, list[Site]] | None) -> list[Site]:
+    if shared is not None:
+        if (key := xxh3_128_digest(tables.SerializeToString())) not in shared:
+            shared[key] = _sites(tables, None)
+        return shared[key]
+    frames = [Frame(f.file, f.line, f.function, f.user) for f in tables.frames]
+
+    def site(s: trace_pb2.Site) -> Site:
+        stack, kind = tuple([frames[number] for number in s.stack]), (Phase(s.phase), Role(s.role))
+        return Site(s.name, s.op, s.scope, *kind, stack, aliases=tuple(s.aliases))
+
+    return list(map(site, tables.sites))
 
 
 def _form(form: trace_pb2.Form) -> Form:

@@ -89,7 +89,8 @@ class TraceWriter:
 
     def write_outcome(self, outcome: Outcome, *, finished: bool) -> None:
         if verdict := outcome.verdict:
-            for frame in filter(None, (verdict.frame, verdict.culprit and verdict.culprit.library)):
+            library = verdict.culprit.library if verdict.culprit else None
+            for frame in filter(None, (verdict.frame, library)):
                 self._add_statement(frame)
         self._entry.outcome.CopyFrom(trace_pb2.Outcome(**to_fields(outcome)))
         self._entry.finished = finished
