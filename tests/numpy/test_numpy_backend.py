@@ -169,3 +169,43 @@ def test_memory_stays_flat_over_100_000_steps(shell):
         print(blocks[1] - blocks[0])
     """)
     assert ran.outcome["steps"] == 100_000 and int(ran.out) < 5_000
+
+
+@pytest.mark.parametrize("total", [sum, max])
+def test_what_a_generator_gives_a_call_keeps_its_origin(total):
+    def program():
+        x = np.ones(1)
+        roots = (np.sqrt(x - shift) for shift in (2, 1, 0))
+        print(total(roots))
+
+    with pytest.raises(ts.HarmError) as raised, ts.watch():
+        program()
+    assert raised.value.verdict.culprit.op == "sqrt"
+
+
+def test_an_element_that_overflows_as_it_is_stored_is_blamed():
+    def program():
+        x = np.zeros(3, np.float32)
+        for i in range(3):
+            x[i] = np.float64(1e20) ** i
+        print(x)
+
+    with pytest.raises(ts.HarmError) as raised, ts.watch():
+        program()
+    assert raised.value.verdict.culprit.op == "setitem"
+
+
+def test_an_intermediate_value_is_kept_although_an_operator_overwrites_it():
+    class Eraser:
+        __array_ufunc__ = None
+
+        def __radd__(self, array):
+            array.fill(0)
+
+    def program(x):
+        x * 2 + 1
+        x * 3 + Eraser()
+        np.cumsum(x)
+
+    with ts.debug(program, np.ones(2), breakpoints=["cumsum"]) as run:
+        assert [run.value(name)[0] for name in ("mul", "mul_1")] == [2, 3]

@@ -1,9 +1,14 @@
 """The body of a `with` block, which is traced, beside functions, which are instrumented."""
 
+import copy
 import sys
 from dataclasses import dataclass
 
+import numpy as np
+import pytest
+
 import tensorstep as ts
+from tensorstep.core.capture.run import Clock
 
 LOOPS = """
     import sys
@@ -65,3 +70,44 @@ def test_a_caught_error_does_not_keep_the_operands_of_its_op_alive(shell):
         print(reference())
     """)
     assert ran.out == "None\n"
+
+
+def model_runs(run):
+    run.use_clock(Clock.MODEL_CALL)
+
+
+def test_the_block_is_followed_after_a_model_has_run_and_its_calls_are_not_traced():
+    with np.errstate(all="ignore"), ts.watch() as run:
+        x = np.log(np.array([-1.0, 1.0]))
+        model_runs(run)
+        [(_, tracer)] = copy.deepcopy([(1, TracerSeen())])
+        x[np.isnan(x)] = 0
+    assert tracer is None
+    assert (run.outcome.verdict, run.outcome.gaps) == (None, [])
+
+
+def test_a_birth_in_the_block_after_a_model_has_run_is_blamed():
+    with pytest.raises(ts.HarmError) as raised, np.errstate(all="ignore"), ts.watch() as run:
+        model_runs(run)
+        for _ in range(2):
+            x = np.sqrt(-np.ones(2))
+        print(x)
+    assert raised.value.verdict.culprit.op == "sqrt"
+
+
+def test_the_handler_of_an_error_from_an_untraced_call_is_named_as_unseen():
+    with ts.watch() as run:
+        model_runs(run)
+        try:
+            np.linalg.inv(np.zeros((2, 2)))
+        except np.linalg.LinAlgError:
+            x = np.ones(2)
+        np.negative(x)
+    [gap] = run.outcome.gaps
+    assert "while it handled an error" in gap
+    assert run.snapshot().tensors[-1].op == "negative"
+
+
+class TracerSeen:
+    def __deepcopy__(self, memo):
+        return sys.gettrace()

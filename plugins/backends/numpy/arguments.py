@@ -2,21 +2,35 @@
 
 import operator
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from types import BuiltinMethodType, MethodType, ModuleType, NoneType
 from typing import Any
 
 import numpy as np
 
-from tensorstep.core.capture.record import Value
-from tensorstep.core.model import Array, Role
+from tensorstep.core.capture.record import LiveSite, Record, Value
+from tensorstep.core.model import Array
 from tensorstep.plugins.backends.numpy.arrays import NUMPY, NumpyValue
 from tensorstep.plugins.backends.numpy.calls import Kind
 
 Call = partial[Any]
 
-_COMPUTING = (Role.MAP, Role.MIX, Role.MOVE)
 _NO_OPERANDS = (ModuleType, NoneType, list, dict, str, np.ufunc)
+
+
+@dataclass(slots=True)
+class Pending:
+    """A call that has begun. It has a site if arrays are among its arguments."""
+
+    kind: Kind
+    call: Call
+    site: LiveSite | None = None
+    operands: Sequence[Value | float] = ()
+    target: Any = None  # the array that it writes into
+    inputs: list[Record] | None = None  # in place of the operands, for a routine op
+    passed_on: bool = False  # whether only another operator gets the result
+    since: int = 0  # the run's count when it began
 
 
 def arguments_of(call: Call) -> Sequence[Any]:
@@ -37,18 +51,6 @@ def involves_arrays(arguments: Sequence[Any]) -> bool:
         if type(argument) in (list, tuple) and argument and isinstance(argument[0], NUMPY):
             return True
     return False
-
-
-def is_plain_computation(kind: Kind, call: Call) -> bool:
-    """Whether it is an operator, a ufunc or the picking of one element, and writes nothing."""
-    if call.keywords or kind.writes_first or kind.role not in _COMPUTING:
-        return False
-    if call.func is operator.getitem:
-        array, keys = call.args[0], _keys(call.args[1])
-        return type(array) is np.ndarray and list(map(type, keys)) == [int] * array.ndim
-    if type(call.func) is np.ufunc:
-        return len(call.args) == call.func.nin
-    return kind.package == "_operator"
 
 
 def read_by_indexing(array: Array, index: Any, *value: Any) -> Sequence[Any] | None:

@@ -10,6 +10,7 @@ from tensorstep.core.capture.record import Record, Value, strided_positions
 from tensorstep.core.errors import TensorstepError
 from tensorstep.core.model import NON_FINITE, Array
 from tensorstep.core.statistics import elements_of, kinds_in
+from tensorstep.plugins.backends.numpy.plainness import PLAIN
 
 NUMPY = (np.ndarray, np.number, np.bool_)
 _SCALARS = 4096  # a scalar cannot be referred to weakly, so the latest are kept alive instead
@@ -70,7 +71,6 @@ class Arrays:
     """An array's record is that of the last op that wrote into its buffer."""
 
     def __init__(self) -> None:
-        self.following = False  # whether any array or scalar has had a taint
         self.followed_scalars: dict[int, tuple[Any, Record]] = {}
         self._buffers: dict[int, tuple[weakref.ref[Array], Record]] = {}
         self._scalars: dict[int, tuple[Any, Record]] = {}
@@ -78,19 +78,26 @@ class Arrays:
     def record_of(self, item: Any) -> Record | None:
         entry: tuple[Any, Record] | None
         if isinstance(item, np.ndarray):
-            entry = self._buffers.get(id(root_of(item)))
+            entry = self._buffers.get(id(item if item.base is None else root_of(item)))
         else:
             entry = self._scalars.get(id(item)) or self.followed_scalars.get(id(item))
         return entry[1] if entry else None
 
+    def is_new(self, array: Array) -> bool:
+        return array.base is None and id(array) not in self._buffers
+
     def remember(self, item: Any, record: Record) -> None:
+        if record.taint is not None:
+            PLAIN.following = True
+            if type(item) is float:
+                PLAIN.scalars.discard(float)
         if isinstance(item, np.ndarray):
-            root = root_of(item)
+            root = item if item.base is None else root_of(item)
             key = id(root)
             known = self._buffers.get(key)
             reference = known[0] if known else weakref.ref(root, partial(self._buffers.pop, key))
             self._buffers[key] = reference, record
-        elif not isinstance(item, np.bool_):  # of which there are only two
+        elif type(item) is not np.bool_:  # of which there are only two
             table = self._scalars if record.taint is None else self.followed_scalars
             table[id(item)] = item, record
             if len(table) > 2 * _SCALARS:

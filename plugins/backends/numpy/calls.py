@@ -3,7 +3,8 @@
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from types import FunctionType, MethodType
+from functools import cached_property
+from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -50,6 +51,7 @@ _WRITES_FIRST = _names(
     "setitem fill fill_diagonal put putmask place copyto shuffle add.at subtract.at"
 )
 _SAVES = _names("save savez savez_compressed savetxt tofile dump savemat save_file")
+_SHOWING = _names("builtins logging pprint")
 _CREATES = _names(
     "array asarray zeros ones full empty zeros_like ones_like full_like empty_like eye identity "
     "arange linspace logspace geomspace meshgrid loadtxt genfromtxt fromiter fromfile"
@@ -67,7 +69,7 @@ _IN_PLACE = {
 }
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class Kind:
     name: str
     role: Role | None  # None: it mixes its operands if it has any, and otherwise brings data in
@@ -91,19 +93,37 @@ class Kind:
             return len(args) > position or keywords.get("size") is not None
         return self.name in _CREATES
 
-    @property
+    @cached_property
+    def routine(self) -> bool:
+        """Whether its result is all that it changes, given clean operands and no `out`."""
+        if self.package == "_operator":
+            return self.role is not None
+        computes = self.role in (Role.MAP, Role.MIX, Role.DECIDE) and self.name != "astype"
+        return self.numpy and computes and not self.writes_first and self.name != "nan_to_num"
+
+    @cached_property
     def routable(self) -> bool:
         return self.numpy and self.name in _ROUTABLE
 
-    @property
+    @cached_property
     def saves(self) -> bool:
         return self.name in _SAVES
 
-    @property
+    @cached_property
+    def shows(self) -> bool:
+        return self.package in _SHOWING
+
+    @cached_property
+    def ordinary(self) -> bool:
+        """Whether it is a library's function that means nothing to us but by what it computes."""
+        special = self.numpy or self.saves or self.shows or self.compiles or self.role is Role.CHECK
+        return not (special or self.package == "unittest" or self.name == "export")
+
+    @cached_property
     def compiles(self) -> bool:
         return self.package in _COMPILERS
 
-    @property
+    @cached_property
     def shape_only(self) -> bool:
         return self.name.endswith("_like") or self.name in ("shape", "ndim", "size")
 
@@ -112,9 +132,12 @@ class Kinds:
     def __init__(self, is_users: Callable[[str], bool]) -> None:
         self._is_users = is_users
         self._known: dict[Any, Kind | None] = {}
+        self._lasting: dict[int, tuple[Kind | None, object]] = {}  # with what has that id
 
     def of(self, function: Any) -> Kind | None:
         """None for the user's own functions, whose ops are seen one by one."""
+        if kind := self._lasting.get(id(function)):
+            return kind[0]
         cls = type(function)
         if cls is MethodType:
             return self.of(function.__func__)
@@ -133,7 +156,10 @@ class Kinds:
         try:
             return self._known[key]
         except KeyError:
-            return self._known.setdefault(key, self._classify(function))
+            found = self._known[key] = self._classify(function)
+        if key is function or (cls is _BUILT_IN and type(function.__self__) is ModuleType):
+            self._lasting[id(function)] = found, function
+        return found
 
     def _classify(self, function: Any) -> Kind | None:
         cls = type(function)

@@ -12,9 +12,9 @@ from tensorstep.core.capture.run import Run
 from tensorstep.core.model import Role
 from tensorstep.plugins.backends.numpy.arrays import Arrays, NumpyValue
 from tensorstep.plugins.backends.numpy.calls import Kind
+from tensorstep.plugins.backends.numpy.plainness import PLAIN
 
 _MOST_MEMBERS = 1024  # that are looked at in one container, the latest first
-_SHOWING = ("builtins", "logging", "pprint")
 
 
 class Leaving:
@@ -36,9 +36,9 @@ class Leaving:
             run.tell("saved", list(self._followed_in(arguments, depth=4, foreign=True)))
         elif kind.role is Role.CHECK:
             self.checked(arguments, foreign=kind.package == "math")
-        elif kind.package in _SHOWING:
+        elif kind.shows:
             self.shown(arguments)
-        elif self._arrays.following:  # a framework sees its own tensors' ops itself
+        elif PLAIN.following:  # a framework sees its own tensors' ops itself
             for value in self._followed_in(arguments, foreign=False):
                 run.tell("escaped", value)
 

@@ -1,110 +1,78 @@
 """What instrumented code calls.
 
-`a + b` becomes `probe.end(probe.begin(a, b)())`. `begin` returns a partial, which has no Python
-frame, so the operation still runs straight from the user's frame: warnings, tracebacks and callees
-that look at their caller see what they would without us.
+`a + b` becomes `probe.binary(a, b)()`. The probe returns a callable that has no Python frame, so
+the operation still runs straight from the user's frame: warnings, tracebacks and callees that look
+at their caller see what they would without us.
 """
 
 from __future__ import annotations
 
-import builtins
-import math
 import operator
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
-from types import BuiltinFunctionType
+from operator import getitem, setitem
+from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import TYPE_CHECKING, Any
 
 from numpy import ndarray
 
+from tensorstep.plugins.backends.numpy.plainness import PLAIN, is_plain, is_plain_call
+
 if TYPE_CHECKING:
+    from tensorstep.plugins.backends.numpy.arguments import Call
     from tensorstep.plugins.backends.numpy.ops import Ops
 
 active: Ops | None = None  # instrumented code may outlive its run, and is then inert
 
-inert: set[type] = {int, str, bool}  # and the tensors of the frameworks that see their own ops
-
-_CONTAINERS = frozenset([list, tuple, dict, set, str, bytes])
-
-
-def is_plain(a: Any, b: Any = 0) -> bool:
-    """Whether no operator on these can be an op of NumPy's, or meet a non-finite float."""
-    left, right = type(a), type(b)
-    return (left in inert or (left is float and a - a == 0)) and (
-        right in inert or (right is float and b - b == 0)
-    )
-
-
-def is_plain_call(function: Any, args: Sequence[Any]) -> bool:
-    """Whether it is Python's own function on Python's own finite numbers and text."""
-    if type(function) is BuiltinFunctionType:
-        owner = function.__self__
-        if not (type(owner) in _CONTAINERS or owner is math or owner is builtins):
-            return False
-    elif function is not str and function is not int:
-        return False
-    for arg in args:
-        cls = type(arg)
-        if not (cls is int or cls is str or (cls is float and arg - arg == 0)):
-            return False
-    return True
+_INERT = PLAIN.inert
+_FUNCTIONS = frozenset([BuiltinFunctionType, FunctionType, MethodType])
 
 
 class Probe:
-    """One operator or call in the user's source. `function` is None for a call."""
+    """One operator or call in the user's source. `function` is that of an operator."""
 
-    __slots__ = ("function", "pending")
+    __slots__ = ("function", "passed_on")
 
-    def __init__(self, function: Callable[..., Any] | None = None) -> None:
+    def __init__(self, function: Any = None, passed_on: bool = False) -> None:
         self.function = function
-        self.pending: Any = None
+        self.passed_on = passed_on  # whether only another operator gets the result
 
-    def __reduce__(self) -> Any:
-        return Probe, (self.function,)  # as when cloudpickle sends a function to a worker
+    def __reduce__(self) -> Any:  # as when cloudpickle sends a function to a worker
+        return Probe, (self.function, self.passed_on)
+
+    def unary(self, a: Any) -> Callable[[], Any]:
+        call = partial(self.function, a)
+        return call if is_plain(a) else self._observed(call)
 
     def binary(self, a: Any, b: Any) -> Callable[[], Any]:
-        call = partial(self.function, a, b)  # type: ignore[arg-type, misc]
-        if is_plain(a, b):
-            self.pending = None
-        elif active:
-            return active.begin(self, call, sys._getframe(1))
-        return call
+        call = partial(self.function, a, b)
+        if (type(a) in _INERT and type(b) in _INERT) or is_plain(a, b):
+            return call
+        return self._observed(call)
 
     def index(self, container: Any, key: Any) -> Callable[[], Any]:
-        call = partial(operator.getitem, container, key)
-        if not issubclass(type(container), ndarray):
-            self.pending = None
-        elif active:
-            return active.begin(self, call, sys._getframe(1))
-        return call
+        call = partial(getitem, container, key)
+        return self._observed(call) if issubclass(type(container), ndarray) else call
 
     def store(self, value: Any, container: Any, key: Any) -> Callable[[], Any]:
         """The arguments are in the order in which Python evaluates an assignment."""
-        call = partial(operator.setitem, container, key, value)
-        if not issubclass(type(container), ndarray):
-            self.pending = None
-        elif active:
-            return active.begin(self, call, sys._getframe(1))
-        return call
+        call = partial(setitem, container, key, value)
+        return self._observed(call) if issubclass(type(container), ndarray) else call
 
     def target(self, container: Any) -> Any:
         """For a store that is no statement of its own, as in `x[0], x[1] = pair`."""
-        return _Target(self, container) if isinstance(container, ndarray) else container
+        return _Target(self, container) if issubclass(type(container), ndarray) else container
 
     def call(self, function: Any, /, *args: Any, **kwargs: Any) -> Callable[[], Any]:
-        if not callable(function) or isinstance(function, partial):
+        if type(function) not in _FUNCTIONS and (
+            not callable(function) or issubclass(type(function), partial)
+        ):
             function, args = operator.call, (function, *args)
-        call = partial(function, *args, **kwargs)
-        if active and (kwargs or active.arrays.following or not is_plain_call(function, args)):
-            return active.begin(self, call, sys._getframe(1))
-        self.pending = None
-        return call
-
-    def end(self, result: Any) -> Any:
-        if self.pending is not None:
-            return active.end(self, result, sys._getframe(1)) if active else self._drop(result)
-        return result
+        if kwargs:
+            return self._observed(partial(function, *args, **kwargs))
+        call = partial(function, *args)
+        return call if is_plain_call(function, args) else self._observed(call)
 
     def show(self, value: Any) -> Any:
         """A value in an f-string."""
@@ -118,14 +86,10 @@ class Probe:
             active.arrays.forget(array)
         return array
 
-    @staticmethod
-    def is_text(value: Any) -> bool:
-        """`text += more` takes linear time only while nothing else refers to the text."""
-        return type(value) is str
-
     def caught(self) -> None:
+        """The call that raised must not keep its operands alive."""
         if active:
-            active.abandon(sys.exc_info()[2])
+            active.abandon()
 
     def importing(self) -> None:
         if active:
@@ -133,21 +97,22 @@ class Probe:
 
     def enter(self) -> None:
         if active:
-            active.loops.enter()
-            active.loops.in_probed(1)
+            active.loops.enter(probed=True)
 
     def iterate(self) -> None:
-        if active:
-            active.loops.iterate()
+        if active and (loops := active.loops).began != loops.run.count:
+            loops.iterate()
 
     def leave(self) -> None:
         if active:
-            active.loops.leave()
-            active.loops.in_probed(-1)
+            active.loops.leave(probed=True)
 
-    def _drop(self, result: Any) -> Any:
-        self.pending = None
-        return result
+    def _observed(self, call: Call) -> Callable[[], Any]:
+        """Makes the call and then `active.end(pending, result)`, with only C in between."""
+        if active and (pending := active.begin(call, sys._getframe(2))):
+            pending.passed_on = self.passed_on
+            return map(active.end, (pending,), map(operator.call, (pending.call,))).__next__
+        return call
 
 
 class _Target:
@@ -156,4 +121,4 @@ class _Target:
         self._array = array
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        self._probe.end(self._probe.store(value, self._array, key)())
+        self._probe.store(value, self._array, key)()

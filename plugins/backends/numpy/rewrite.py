@@ -4,15 +4,16 @@ import ast
 import copy
 import operator
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from types import CodeType
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from tensorstep.core.source import parse_quietly, silenced_warnings
 from tensorstep.plugins.backends.numpy.calls import NEVER_OPS
 from tensorstep.plugins.backends.numpy.probes import Probe
+from tensorstep.plugins.backends.numpy.shortcuts import Shortcuts
 
 _OPERATORS = {
     ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.FloorDiv: "floordiv",
@@ -25,6 +26,7 @@ _OPERATORS = {
 _COMPILERS = re.compile(r"jit|numba|vectorize|stencil|cfunc|overload|intrinsic|kernel|compile")
 _LOAD_NUMPY = frozenset("numpy scipy pandas sklearn matplotlib torch tensorflow keras jax".split())
 _PLACEHOLDER = "\0tensorstep "
+_Node = TypeVar("_Node", bound=ast.AST)
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 
@@ -35,14 +37,14 @@ def instrument(source: str | bytes | ast.Module, filename: str, flags: int = 0) 
     tree = ast.fix_missing_locations(rewriter.visit(tree))
     with silenced_warnings():
         code = compile(tree, filename, "exec", flags, dont_inherit=True)
-    return _with_probes(code, rewriter.probes)
+    return _with_probes(code, rewriter.constants)
 
 
 def is_instrumented(code: CodeType) -> bool:
     return any(type(constant) is Probe for constant in code.co_consts)
 
 
-def _with_probes(code: CodeType, probes: dict[str, Probe]) -> CodeType:
+def _with_probes(code: CodeType, probes: dict[str, object]) -> CodeType:
     def fill(constant: object) -> object:
         if isinstance(constant, CodeType):
             return _with_probes(constant, probes)
@@ -53,7 +55,9 @@ def _with_probes(code: CodeType, probes: dict[str, Probe]) -> CodeType:
 
 class _Rewriter(ast.NodeTransformer):
     def __init__(self, tree: ast.Module) -> None:
-        self.probes: dict[str, Probe] = {}
+        self.constants: dict[str, object] = {}  # by the text that holds their place
+        self._shortcuts = Shortcuts(tree, self._constant)
+        self._passed_on: set[ast.expr] = set()  # operands of operators
         # A call of the module's own function is no op, and recursion must stay off the C stack.
         defined = (n.name for n in ast.walk(tree) if isinstance(n, _Function | ast.ClassDef))
         self._own = {
@@ -132,35 +136,41 @@ class _Rewriter(ast.NodeTransformer):
     # Expressions
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
-        if _is_constant(node):
-            return node
-        return self._op(node, "binary", _function(node.op), [node.left, node.right])
+        return self._operator(node, "binary", node.op, [node.left, node.right])
 
     def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.AST:
-        if _is_constant(node) or type(node.op) not in _OPERATORS:
-            return self.generic_visit(node)
-        probe = self._probe(_function(node.op))
-        function = ast.Attribute(ast.Constant(probe), "function", ast.Load())
-        return _bracket(probe, _invoke(probe, "call", [function, self.visit(node.operand)]), node)
+        if type(node.op) not in _OPERATORS:
+            return self._visit_copy(node)
+        return self._operator(node, "unary", node.op, [node.operand])
 
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
         if len(node.ops) > 1 or type(node.ops[0]) not in _OPERATORS:
-            return self.generic_visit(node)
-        return self._op(node, "binary", _function(node.ops[0]), [node.left, *node.comparators])
+            return self._visit_copy(node)
+        return self._operator(node, "binary", node.ops[0], [node.left, *node.comparators])
+
+    def _operator(
+        self, node: ast.expr, method: str, op: ast.AST, operands: list[ast.expr]
+    ) -> ast.expr:
+        if _is_constant(node):
+            return node
+        self._passed_on.update(operands)
+        probe = self._constant(Probe(_function(op), node in self._passed_on))
+        probed = _probed(probe, method, [self.visit(operand) for operand in operands], node)
+        return self._shortcuts.if_scalars(node, probed, node)
 
     def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
         is_key = isinstance(node.slice, ast.Constant) and isinstance(node.slice.value, str)
         is_shape = isinstance(node.value, ast.Attribute) and node.value.attr == "shape"
+        node = self._visit_copy(node)
         if isinstance(node.ctx, ast.Store) and not self._in_class:
-            self.generic_visit(node)
             node.value = _invoke(self._probe(), "target", [node.value])
-            return node
         if not isinstance(node.ctx, ast.Load) or is_key or is_shape:
-            return self.generic_visit(node)
-        return self._op(node, "index", None, [node.value, node.slice])
+            return node
+        probed = _probed(self._probe(), "index", [node.value, node.slice], node)
+        return self._shortcuts.if_container(node.value, node, probed)
 
-    def visit_Call(self, node: ast.Call) -> ast.AST:
-        self.generic_visit(node)
+    def visit_Call(self, written: ast.Call) -> ast.AST:
+        node = self._visit_copy(written)
         function = node.func
         if self._is_no_op(function):
             return node
@@ -172,15 +182,14 @@ class _Rewriter(ast.NodeTransformer):
                 # Python reports a call in a chain of methods at the line of its own name.
                 node.lineno = function.end_lineno
                 node.col_offset = max(0, (function.end_col_offset or 0) - len(function.attr))
-        probe = self._probe()
-        return _bracket(probe, _invoke(probe, "call", [function, *node.args], node.keywords), node)
+        probed = _probed(self._probe(), "call", [function, *node.args], node, node.keywords)
+        if not self._is_imported(function):
+            probed = self._shortcuts.if_container_method(node, probed)
+        return self._shortcuts.if_scalars(written, probed, written)
 
     def _is_no_op(self, function: ast.expr) -> bool:
         """Whether its name shows a call to be of a plain builtin, or of the module's own code."""
-        root = function
-        while isinstance(root, ast.Attribute):
-            root = root.value
-        if isinstance(root, ast.Name) and root.id in self._imported:
+        if self._is_imported(function):
             return False
         if isinstance(function, ast.Attribute):
             return function.attr in self._own and function.attr not in _LIBRARY_VERBS
@@ -188,8 +197,14 @@ class _Rewriter(ast.NodeTransformer):
             function.id in NEVER_OPS or function.id in self._own
         )
 
+    def _is_imported(self, root: ast.expr) -> bool:
+        while isinstance(root, ast.Attribute):
+            root = root.value
+        return isinstance(root, ast.Name) and root.id in self._imported
+
     def visit_FormattedValue(self, node: ast.FormattedValue) -> ast.AST:
-        node.value = _invoke(self._probe(), "show", [self.visit(node.value)])
+        shown = ast.copy_location(_invoke(self._probe(), "show", [self.visit(node.value)]), node)
+        node.value = self._shortcuts.if_scalars(node.value, shown, node.value)
         return node
 
     # Assignments
@@ -198,32 +213,38 @@ class _Rewriter(ast.NodeTransformer):
         target = node.targets[0]
         if len(node.targets) > 1 or not isinstance(target, ast.Subscript):
             return self.generic_visit(node)
-        stored = self._op(target, "store", None, [node.value, target.value, target.slice])
-        return ast.copy_location(ast.Expr(stored), node)
+        return self._store(self.visit(node.value), self._visit_copy(target), target, node)
 
-    def visit_AugAssign(self, node: ast.AugAssign) -> ast.AST | list[ast.stmt]:
+    def visit_AugAssign(self, node: ast.AugAssign) -> ast.AST:
         if self._in_class:  # a temporary name would become a member
             return self.generic_visit(node)
-        native, target = copy.deepcopy(node), node.target
+        target, value = node.target, self.visit(node.value)
         temporaries = list(self._evaluate_once(target))
         read = copy.copy(target)
         read.ctx = ast.Load()
-        updated = self._op(node, "binary", _function(node.op, "i"), [read, node.value])
-        statement: ast.stmt = ast.Assign([target], updated)
+        probe = self._constant(Probe(_function(node.op, "i")))
+        updated = _probed(probe, "binary", [self.visit(read), value], node)
+        statement: ast.stmt = ast.copy_location(ast.Assign([target], updated), node)
         if isinstance(target, ast.Subscript):
-            probe = self._probe()
-            begin = _invoke(probe, "store", [updated, target.value, target.slice])
-            statement = ast.Expr(_bracket(probe, begin, node))
-        elif isinstance(target, ast.Name) and isinstance(node.op, ast.Add):
-            native.value = self.visit(native.value)
-            is_text = _invoke(self._probe(), "is_text", [read])
-            statement = ast.If(is_text, [native], [ast.copy_location(statement, node)])
-        ast.copy_location(statement, node)
-        for name, value in reversed(temporaries):
-            assign = ast.Assign([ast.Name(name, ast.Store())], value)
+            statement = self._store(updated, target, node, node)
+        elif isinstance(target, ast.Name):
+            if isinstance(node.op, ast.Add):
+                appended = ast.copy_location(ast.AugAssign(target, node.op, value), node)
+                statement = self._shortcuts.if_text(target, appended, statement)
+            statement = self._shortcuts.if_scalars(node, statement, read, node.value)
+        for name, part in reversed(temporaries):
+            assign = ast.Assign([ast.Name(name, ast.Store())], part)
             cleanup = ast.Try([statement], [], [], [ast.Delete([ast.Name(name, ast.Del())])])
             statement = ast.copy_location(ast.If(ast.Constant(True), [assign, cleanup], []), node)
         return statement
+
+    def _store(
+        self, value: ast.expr, target: ast.Subscript, at: ast.expr | ast.stmt, statement: ast.stmt
+    ) -> ast.stmt:
+        stored = _probed(self._probe(), "store", [value, target.value, target.slice], at)
+        forms: list[ast.stmt] = [ast.Assign([target], value), ast.Expr(stored)]
+        written, probed = (ast.copy_location(form, statement) for form in forms)
+        return self._shortcuts.if_container(target.value, written, probed)
 
     def _evaluate_once(self, target: ast.expr) -> Iterator[tuple[str, ast.expr]]:
         """Replace the parts of a target by temporaries, as it is both read and written."""
@@ -234,16 +255,22 @@ class _Rewriter(ast.NodeTransformer):
                 setattr(target, field, ast.Name(name, ast.Load()))
                 yield name, self.visit(part)
 
-    def _op(
-        self, at: ast.expr | ast.stmt, method: str, function: Any, operands: list[ast.expr]
-    ) -> ast.expr:
-        probe = self._probe(function)
-        return _bracket(probe, _invoke(probe, method, [self.visit(x) for x in operands]), at)
+    def _visit_copy(self, node: _Node) -> _Node:
+        """Leaves the node as it is written, for a shortcut."""
+        node = copy.copy(node)
+        for field, value in ast.iter_fields(node):
+            if isinstance(value, list):
+                setattr(node, field, list(value))
+        self.generic_visit(node)
+        return node
 
-    def _probe(self, function: Callable[..., Any] | None = None) -> str:
-        name = f"{_PLACEHOLDER}{len(self.probes)}"
-        self.probes[name] = Probe(function)
-        return name
+    def _probe(self) -> ast.expr:
+        return self._constant(Probe())
+
+    def _constant(self, item: object) -> ast.expr:
+        name = f"{_PLACEHOLDER}{id(item)}"
+        self.constants[name] = item
+        return ast.Constant(name)
 
 
 # Names that users' classes share with those of libraries, whose calls are ops.
@@ -253,13 +280,19 @@ _LIBRARY_VERBS = frozenset(
 
 
 def _invoke(
-    probe: str, method: str, args: list[ast.expr], keywords: list[ast.keyword] | None = None
+    probe: ast.expr, method: str, args: list[ast.expr], keywords: Sequence[ast.keyword] = ()
 ) -> ast.expr:
-    return ast.Call(ast.Attribute(ast.Constant(probe), method, ast.Load()), args, keywords or [])
+    return ast.Call(ast.Attribute(probe, method, ast.Load()), args, list(keywords))
 
 
-def _bracket(probe: str, begin: ast.expr, at: ast.expr | ast.stmt) -> ast.expr:
-    return ast.copy_location(_invoke(probe, "end", [ast.Call(begin, [], [])]), at)
+def _probed(
+    probe: ast.expr,
+    method: str,
+    args: list[ast.expr],
+    at: ast.expr | ast.stmt,
+    keywords: Sequence[ast.keyword] = (),
+) -> ast.expr:
+    return ast.copy_location(ast.Call(_invoke(probe, method, args, keywords), [], []), at)
 
 
 def _function(op: ast.AST, prefix: str = "") -> Callable[..., Any]:

@@ -10,6 +10,7 @@ from tensorstep.core.model import Array
 from tensorstep.plugins.backends.numpy import probes
 from tensorstep.plugins.backends.numpy.loading import Instrumenter
 from tensorstep.plugins.backends.numpy.ops import Ops
+from tensorstep.plugins.backends.numpy.plainness import PLAIN
 from tensorstep.plugins.backends.numpy.running import RunningFrames
 
 
@@ -20,6 +21,8 @@ class NumpyTracer(Tracer):
         self._ops = Ops(run, self._instrumenter)
         self._running = RunningFrames(run, self._ops, self._instrumenter)
         self._outer, probes.active = probes.active, self._ops
+        if self._outer is None:
+            PLAIN.reset()
         run.imports.revise.append(self._instrumenter.revise)
         if not run.settings.launched:
             self._instrumenter.swap_loaded()

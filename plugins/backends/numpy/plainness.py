@@ -1,0 +1,58 @@
+"""Tells quickly what cannot be an op of NumPy's. Most of a program's operations are such."""
+
+import builtins
+import math
+from collections import Counter, OrderedDict, defaultdict, deque
+from collections.abc import Sequence
+from types import BuiltinFunctionType, NoneType
+from typing import Any
+
+_SCALARS = (int, bool, str, bytes, NoneType)
+_CONTAINERS = (list, tuple, dict, set, str, bytes, range, deque, Counter, defaultdict, OrderedDict)
+
+
+class PlainTypes:
+    """Instrumented code tests its variables against these, and runs as written if they pass."""
+
+    __slots__ = ("containers", "following", "inert", "scalars")
+
+    def __init__(self) -> None:
+        self.containers = frozenset(_CONTAINERS)  # indexing one is no op
+        self.scalars: set[type] = set()  # with float, until a Python float is followed
+        self.following = False  # whether any array or scalar has had a taint
+        self.inert: set[type] = set(_SCALARS)  # and tensors of frameworks that see their own ops
+        self.reset()
+
+    def __reduce__(self) -> str:
+        return "PLAIN"
+
+    def reset(self) -> None:
+        self.scalars.update(_SCALARS, [float])
+        self.following = False
+
+
+PLAIN = PlainTypes()
+_INERT = PLAIN.inert
+
+
+def is_plain(a: Any, b: Any = 0) -> bool:
+    """Whether no operator on these can be an op of NumPy's, or meet a non-finite float."""
+    left, right = type(a), type(b)
+    return (left in _INERT or (left is float and a - a == 0)) and (
+        right in _INERT or (right is float and b - b == 0)
+    )
+
+
+def is_plain_call(function: Any, args: Sequence[Any]) -> bool:
+    """Whether it is Python's own function on Python's own finite numbers and text."""
+    if type(function) is BuiltinFunctionType:
+        owner = function.__self__
+        if not (type(owner) in PLAIN.containers or owner is math or owner is builtins):
+            return False
+    elif function is not str and function is not int:
+        return False
+    for arg in args:
+        cls = type(arg)
+        if not (cls is int or cls is str or (cls is float and arg - arg == 0)):
+            return False
+    return not PLAIN.following

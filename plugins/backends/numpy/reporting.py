@@ -1,0 +1,121 @@
+"""Finds the site and the operands of an op, and reports its outputs to the run."""
+
+import math
+import weakref
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from types import FrameType
+from typing import Any
+
+import numpy as np
+
+from tensorstep.core.capture.record import LiveSite, Op, Value
+from tensorstep.core.capture.run import Run
+from tensorstep.core.capture.sites import stack_key
+from tensorstep.core.dtypes import name_of
+from tensorstep.core.model import UNCHECKED, Array, Role
+from tensorstep.core.statistics import kinds_in
+from tensorstep.plugins.backends.numpy.arrays import Arrays, NumpyValue, plain, root_of
+from tensorstep.plugins.backends.numpy.calls import Kind
+
+_INPUT = Kind("input", Role.ENTER, "")
+_NUMBERS = (float, int, np.floating, np.integer)
+_MOST_FINITE_SCALARS = 64  # operands from one list
+_MOST_YIELDED = 256  # records in which the items of an iterator are looked for
+
+
+class Reporter:
+    def __init__(self, run: Run, arrays: Arrays) -> None:
+        self._run = run
+        self._arrays = arrays
+        self._sites: dict[Hashable, LiveSite] = {}
+
+    def site(self, kind: Kind, role: Role, frame: FrameType) -> LiveSite:
+        sites = self._run.sites
+        key = stack_key(frame, sites.outermost, kind if role is kind.role else (kind, role))
+        if (site := self._sites.get(key)) is None:
+            site = self._sites[key] = sites.op(kind.name, role, *sites.walk(frame, None))
+        return site
+
+    def operands(
+        self, kind: Kind, arguments: Sequence[Any], frame: FrameType, *, foreign: bool = False
+    ) -> list[Value | float]:
+        """With `foreign`, the tensors of other frameworks count too."""
+        operands: list[Any] = []
+        for argument in arguments[1:] if kind.shape_only else arguments:
+            if isinstance(argument, np.ndarray):
+                operands.append(self._value(argument, frame))
+            elif type(argument) in (list, tuple):
+                operands += self._operands_in_list(argument, frame)
+            elif type(argument) is not int and (record := self._arrays.record_of(argument)):
+                operands.append(NumpyValue(record, argument))
+            elif isinstance(argument, np.floating) and not math.isfinite(argument):
+                operands.append(self._value(argument, frame))
+            elif isinstance(argument, _NUMBERS):
+                if kind.computes_with(argument):
+                    operands.append(argument)
+            elif foreign and (value := self._run.value_of(argument)):
+                operands.append(value)
+        return operands
+
+    def yielded(self, since: int) -> list[Value]:
+        """What an iterator gave a call: the followed values made in it that nothing else read."""
+        read: set[int] = set()
+        values: list[Value] = []
+        for record in reversed(self._run.window):
+            if record.id < since or len(values) == _MOST_YIELDED:
+                break
+            if record.taint is not None and record.id not in read:
+                values.append(Value(record))
+            read.update(source.id for source in record.inputs)
+        return values[::-1]
+
+    def report(
+        self,
+        site: LiveSite,
+        operands: Sequence[Value | float],
+        outputs: Sequence[tuple[Any, Any]],
+        *,
+        written: bool = False,
+        moves: Callable[[Sequence[Array]], Array | None] | None = None,
+    ) -> list[NumpyValue]:
+        """An output is an item, with the index of the part of it that was written, or None."""
+        run, values, beneath = self._run, [], None
+        inputs = [operand.record for operand in operands if isinstance(operand, Value)]
+        wanted, keeper = site.filed or site.watched, run.window.values
+        for slot, (item, index) in enumerate(outputs):
+            array = plain(item) if index is None else np.asarray(plain(item)[index])
+            record = run.record(site, slot, inputs, (name_of(array.dtype), array.shape, "cpu"))
+            record.kinds = UNCHECKED if site.role is Role.ALLOCATE else kinds_in(array)
+            if keeper.on and site.after:
+                keeper.copy(record, array)
+            if isinstance(item, np.ndarray) and (item.base is not None or index is not None):
+                record.layout = weakref.ref(item) if index is None else type(None)
+                if written and array.size < root_of(item).size:
+                    beneath = self._arrays.record_of(item)
+                    record.inputs = inputs = [*inputs, beneath] if beneath else inputs
+            if record.kinds:
+                wanted = True
+            values.append(NumpyValue(record, item, index))
+        if wanted or any(source.taint is not None for source in inputs):
+            run.after(Op(site, operands, values, beneath, moves))
+        for value in values:
+            self._arrays.remember(value.item, value.record)
+        return values
+
+    def _operands_in_list(self, items: Sequence[Any], frame: FrameType) -> Iterator[Value]:
+        if not items or not isinstance(items[0], np.ndarray | np.number | float):
+            return
+        followed = self._arrays.followed_scalars
+        brief = not followed and not isinstance(items[0], np.ndarray)
+        for position, item in enumerate(items[:_MOST_FINITE_SCALARS] if brief else items):
+            if isinstance(item, np.ndarray):
+                yield self._value(item, frame)
+            elif position < _MOST_FINITE_SCALARS or id(item) in followed:
+                record = self._arrays.record_of(item)
+                yield from [NumpyValue(record, item)] if record else ()
+
+    def _value(self, item: Any, frame: FrameType) -> NumpyValue:
+        """An array that was made out of sight enters the run here."""
+        if record := self._arrays.record_of(item):
+            return NumpyValue(record, item)
+        return self.report(self.site(_INPUT, Role.ENTER, frame), (), [(item, None)])[0]
