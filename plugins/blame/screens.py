@@ -107,8 +107,13 @@ def _recurs(view: View, verdict: Verdict, place: Place) -> bool:
         return True
     if run := view.session.run:
         return run.sites.executions(place.tensor) > place.execution + 1
+    from tensorstep.core.trace.merging import MergedTrace
+
     with suppress(TensorstepError):
-        return view.session.trace.executions(place.tensor)[-1].execution > place.execution
+        trace = view.session.trace
+        if isinstance(trace, MergedTrace) and verdict.culprit:  # which spares loading every rank
+            trace = trace.part_with(verdict.culprit)
+        return trace.executions(place.tensor)[-1].execution > place.execution
     return False
 
 
