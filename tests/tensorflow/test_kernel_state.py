@@ -2,8 +2,10 @@
 
 import contextlib
 import itertools
+import re
 import threading
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -160,6 +162,34 @@ def test_the_state_goes_on_however_each_call_is_looked_at(program, first, modes)
     assert bits(program, [modes[name] for name in order]) == plain
 
 
+def fit():
+    keras.utils.set_random_seed(7)
+    noise = keras.layers.Lambda(lambda x: tf.exp(x + tf.random.normal(tf.shape(x))), (3,))
+    model = keras.Sequential([keras.Input((3,)), noise, keras.layers.Dense(1)])
+    model.compile("sgd", "mse", steps_per_execution=2)
+    x = np.zeros((8, 3))
+    return lambda: (model.fit(x, x[:, 0], 2, verbose=0, shuffle=False).epoch, model.get_weights())
+
+
+def beside_a_dataset():
+    data = tf.data.Dataset.from_tensor_slices(tf.range(3.0))
+
+    @tf.function
+    def add_up():
+        total = tf.exp(tf.random.normal([]))
+        for x in data:
+            total += x
+        return total
+
+    return add_up
+
+
+@pytest.mark.parametrize("program", [fit, beside_a_dataset])
+def test_what_python_began_to_run_goes_on_after_the_watch(program, modes):
+    order = ["watch", "plain", "step", "plain"]
+    assert bits(program, [modes[name] for name in order]) == bits(program, [modes["plain"]] * 4)
+
+
 @pytest.mark.parametrize("threads", [(0, 1, 0), (1, 0, 1)])
 def test_calls_from_another_thread_share_the_sequence(threads):
     def elsewhere(step):
@@ -241,3 +271,22 @@ def test_a_pause_shows_the_real_numbers_and_an_injection_counts(earlier_calls):
     np.testing.assert_array_equal([w, run.result], [before + 1] * 2)
     plain_w.assign(w)
     np.testing.assert_array_equal(step(), plain())
+
+
+def test_a_late_breakpoint_and_a_detach_leave_a_programs_numbers_alone(shell):
+    program = shell.write(
+        "program.py",
+        """
+        import tensorflow as tf
+        draw = tf.function(lambda: tf.exp(tf.random.normal([], seed=1)))
+        for number in range(5):
+            print("drew", float(draw()))
+            if number == 1:
+                tf.sin(1.0)
+        """,
+    )
+    commands = [part for line in ("break Exp", "cont", "step", "detach") for part in ("-c", line)]
+    out = shell.run(program, "--break", "Sin", *commands).out
+    draw = tf.function(lambda: tf.exp(tf.random.normal([], seed=1)))
+    assert "Paused before Exp" in out
+    assert re.findall(r"^drew (.*)", out, re.MULTILINE) == [str(float(draw())) for _ in range(5)]

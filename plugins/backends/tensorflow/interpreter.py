@@ -92,7 +92,9 @@ class Interpreter:
     def step(self, node: Node, site: LiveSite, inputs: list[Entry], given: Any) -> Sequence[Entry]:
         """Run one node, unless its outputs are given, and report it."""
         op, variables = node.op, self._variables
-        if given and isinstance(given[0], Resource):
+        if op == "Const" and not (given or self._pauses):
+            return self._reporter.constant(site, prepared(node).constant)
+        if given and type(given[0]) is Resource:
             return given  # type: ignore[no-any-return]
         operands: list[Value] = [entry for entry in inputs if type(entry) is TensorValue]
         resources = (
@@ -148,7 +150,7 @@ class Interpreter:
             return False
         if self._call:
             return True
-        if any(entry is None or _tensor_in(entry) is None for entry in inputs):
+        if any(tensor is None for tensor in map(_tensor_in, inputs)):
             return False
         if op_types.writes(node.op):
             return all(resource.writable for resource in resources)
@@ -195,7 +197,7 @@ def control_flow(node: Node, inputs: Sequence[Entry], call: Caller, ask: Caller)
 
 
 def _tensor_in(entry: Entry) -> Any:
-    return entry.handle if isinstance(entry, Resource) else entry and entry.tensor
+    return None if entry is None else entry.handle if isinstance(entry, Resource) else entry.tensor
 
 
 def _decision(entry: Entry) -> Any:

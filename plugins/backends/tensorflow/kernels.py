@@ -20,10 +20,10 @@ class Kernel:
         self._op, self._device, self._outputs = node.op, definition.device, len(node.dtypes)
         self._dtypes = [source.dtypes[slot] for source, slot in node.inputs]
         self._attributes: Any = None
-        self._constant = None
+        self.constant: Any = None
         if node.op == "Const":
             proto = definition.attr["value"].tensor
-            self._constant = tensor_of(tf.make_ndarray(proto), proto.dtype)
+            self.constant = tensor_of(tf.make_ndarray(proto), proto.dtype)
         elif node.has_own_state or any("func" in k or "tensor" in k for k in kinds.values()):
             outputs = list(zip(node.labels, node.dtypes, strict=True))
             draft = Draft.of_one(definition, self._dtypes, outputs)
@@ -39,8 +39,8 @@ class Kernel:
         return self._op, tensors, self._attributes, self._outputs
 
     def execute(self, call: Call) -> Any:
-        if self._constant is not None:
-            return [self._constant]
+        if self.constant is not None:
+            return [self.constant]
         return private.execute(*call, self._device)
 
     def run(self, operands: Sequence[Any]) -> Any:

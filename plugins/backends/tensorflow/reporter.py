@@ -11,7 +11,7 @@ import tensorflow as tf
 from tensorstep.core.capture.record import LiveSite, Op, Record, Value
 from tensorstep.core.capture.run import Run
 from tensorstep.core.dtypes import name_of
-from tensorstep.core.model import NON_FINITE, Array, Role
+from tensorstep.core.model import NON_FINITE, Array, Role, Stats
 from tensorstep.core.statistics import kinds_in, statistics
 from tensorstep.plugins.backends.tensorflow import private
 from tensorstep.plugins.backends.tensorflow.op_types import SHARING, is_stateful, operands_read
@@ -29,6 +29,7 @@ from tensorstep.plugins.backends.tensorflow.values import (
 
 Operands = Sequence[Value | float]
 Call = tuple[str, Sequence[Any], Any, int]  # what `private.execute` needs to run an op again
+_NUMBERS = (int, float)
 _SMALL = 1 << 14  # bytes
 
 
@@ -43,6 +44,7 @@ class Reporter:
         self.upstream: Callable[[LiveSite, Sequence[Any]], Operands] = lambda site, tensors: ()
         self._token = object()  # tells this run's records from an earlier run's
         self._variants: dict[tuple[LiveSite, Role], LiveSite] = {}
+        self._constants: dict[LiveSite, tuple[Any, Form, Stats]] = {}
         self._failure: tuple[Op, str] | None = None
 
     def record_on(self, tensor: Any) -> Record | None:
@@ -64,10 +66,11 @@ class Reporter:
         run, keeper = self.run, self.run.window.values
         if site.role is Role.ENTER:
             operands = [*operands, *self.upstream(site, tensors)]
-        inputs = [operand.record for operand in operands if isinstance(operand, Value)]
-        followed = False
-        for source in inputs:
-            followed = followed or source.taint is not None
+        inputs, followed = [], False
+        for operand in operands:
+            if not isinstance(operand, _NUMBERS):  # quicker than asking the abstract Value
+                inputs.append(source := operand.record)
+                followed = followed or source.taint is not None
         if followed or site.op == "Cast":
             site = self._in_its_role(site, operands, tensors)
         values, wanted = [], followed or site.watched
@@ -102,6 +105,20 @@ class Reporter:
             self._formatted(operands, values[0])
         return values
 
+    def constant(self, site: LiveSite, tensor: Any) -> list[TensorValue]:
+        """Report a graph's constant. They are a third of its nodes, and are looked at only once."""
+        run = self.run
+        if site.watched or run.settings.values or run.window.values.on:
+            return self.report(site, (), [tensor])
+        if (known := self._constants.get(site)) is None or known[0] is not tensor:
+            [value] = self.report(site, (), [tensor])
+            if not value.kinds and (array := value.array()) is not None:
+                self._constants[site] = tensor, value.record.form, statistics(array)
+            return [value]
+        record = run.record(site, 0, (), known[1])
+        record.stats = known[2] if site.filed else None
+        return [TensorValue(record, tensor)]
+
     def escaped(self, value: TensorValue) -> None:
         self.left.append(value)
         self.run.tell("escaped", value)
@@ -133,7 +150,7 @@ class Reporter:
     def _store(self, record: Record, tensor: Any, array: Array, operands: Operands) -> int:
         """A large tensor that shares its operand's memory shares its place in the file too."""
         first = operands[0] if array.nbytes > _SMALL and operands else None
-        if isinstance(first, TensorValue) and first.tensor is not tensor:
+        if type(first) is TensorValue and first.tensor is not tensor:
             source = first.record
             is_filed = source.position >= 0 if self.run.settings.values else source.stats
             if (
@@ -163,8 +180,8 @@ class Reporter:
 
 def form_of(tensor: Any, array: Array | None) -> Form:
     if type(tensor) is private.EagerTensor:
-        dtype = dtype_name(private.dtype_number(tensor))
-        return dtype, private.shape_of(tensor), device_name(tensor.device)
+        shape = private.shape_of(tensor) if array is None else array.shape
+        return dtype_name(private.dtype_number(tensor)), shape, device_name(tensor.device)
     if array is None:
         return "variant", (), "cpu"
     return "string" if array.dtype.kind in "OS" else name_of(array.dtype), array.shape, "cpu"

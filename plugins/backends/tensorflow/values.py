@@ -41,10 +41,8 @@ def array_of(tensor: Any) -> Array | None:
         return None if tensor is None else np.asarray(tensor)  # as a session gives it
     if private.dtype_number(tensor) in (RESOURCE, VARIANT):
         return None
-    return _as_array(private.elements(tensor))
-
-
-def _as_array(elements: Any) -> Array:
+    if type(elements := private.elements(tensor)) is np.ndarray:
+        return elements
     return np.array(elements, object) if type(elements) is bytes else np.asarray(elements)
 
 

@@ -6,6 +6,7 @@ goes on with it when nobody is watching.
 """
 
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from threading import get_ident
 from typing import Any, TypeAlias
@@ -75,7 +76,9 @@ def _call_unwatched(function: Function, tensors: Sequence[Any]) -> list[Any]:
 def _call(function: Function, arguments: Sequence[Any]) -> Sequence[Any]:
     effects, tensors = effects_of(function), [value.tensor for value in arguments]
     op_by_op = effects.loops_over_steps or not effects.replayable
-    way = way_of(function, tensors, op_by_op=op_by_op, keep_all=False)
+    way = None
+    with suppress(Exception):  # op by op, it gives the same
+        way = way_of(function, tensors, op_by_op=op_by_op, keep_all=False)
     return _values(way.call(tensors).outputs) if way else _run(function, arguments)
 
 
