@@ -86,10 +86,12 @@ def _path(session: Session, args: Namespace) -> Path:
     if verdict is None or verdict.culprit is None:
         cause = f"{args.name} holds no NaN or Inf" if args.name else "`why` names no culprit"
         raise TensorstepError(f"there is no path: {cause}")
-    if (culprit := trace.at(verdict.culprit)) is None:
-        raise NotRecordedError(
-            f"{verdict.culprit.tensor} is no longer in memory; `-o FILE` keeps it"
-        )
+    culprit = trace.at(place := verdict.culprit)
+    if culprit and end is not None and trace.outcome and trace.named_by_device:
+        file = TraceTensor(trace, end).site.device  # no edge leads from one file to another
+        culprit = trace.executions(f"{file}:{place.tensor}").execution(place.execution)
+    if culprit is None:
+        raise NotRecordedError(f"{place.tensor} is no longer in memory; `-o FILE` keeps it")
     parents = _descendants(trace, culprit.row, verdict.step)
     reached = parents >= 0
     arrivals = np.flatnonzero(reached & _harmed(trace, verdict)) if end is None else [end]

@@ -133,6 +133,7 @@ def test_a_tensor_of_any_name_is_reached(new_bench, name):
         ("lt --step " + "9" * 5000, "--step takes"),
         ("lt -n " + "(" * 20_000 + ")" * 20_000, "bad regular expression"),
         ("lt -f max" + "+max" * 10_000, "filter"),
+        ("lt -f max" + "+max" * 400, "100 levels"),
         ("lt > " + "9" * 60_000 + "x", "cannot write"),
     ],
     ids=lambda text: text[:12],

@@ -48,7 +48,7 @@ def test_a_rank_that_is_not_there_is_not_called_clean(job, bench):
 
 
 def test_links_stay_within_their_rank(job):
-    pending, seen = ["lt --rank 2", "summary", "li -r rank2:loss"], set()
+    pending, seen = ["lt --rank 2", "summary", "li -r rank2:loss", "path rank2:loss"], set()
     while pending:
         seen.add(line := pending.pop())
         job(line)

@@ -40,11 +40,10 @@ def paused_line(tui):
 
 def test_harm_opens_on_the_verdict(shell, terminal):
     shell.write("train.py", HARMED)
-    tui = terminal("run", "train.py").until("sqrt made it here")
+    tui = terminal("run", "train.py").until("sqrt made it here").until("Born in  sqrt")
     assert "NaN reached the loss" in tui.lines[0]
     assert {cell.bg for cell in tui.screen.buffer[0].values()} == {"d70000"}
     assert " why " in tui.lines[1]
-    assert "Born in  sqrt" in tui.text
     assert "loss = w.sqrt().sum()" in paused_line(tui)
     assert tui.cell('"before the harm"').fg != tui.cell("loss.backward").fg, "syntax colour"
     tui.press("F3").until(lambda: not paused_line(tui))
