@@ -1,10 +1,11 @@
-"""How a plugin's fault is told: in one line, with the traceback on request."""
+"""How a fault is told: in one line on stderr, with the traceback on request."""
 
 import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from tensorstep.core.document import printable
 from tensorstep.core.errors import describe
 
 TRACEBACK_VARIABLE = "TENSORSTEP_TRACEBACK"
@@ -24,6 +25,11 @@ def showing_tracebacks() -> Iterator[None]:
         yield
     finally:
         _requested = before
+
+
+def notice(message: str) -> None:
+    """One line of our own, on stderr."""
+    print(f"tensorstep: {printable(message)}", file=sys.stderr, flush=True)
 
 
 def explain(error: BaseException) -> str:

@@ -10,7 +10,7 @@ from typing import Any
 
 from tensorstep.core.display import load_notebook_frontend
 from tensorstep.core.errors import TensorstepError
-from tensorstep.core.registry import notice
+from tensorstep.core.faults import notice
 
 _FOLDER = "tensorstep-figures"
 _LONGEST_NAME = 80

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tensorstep.core.errors import TensorstepError, describe, unknown
-from tensorstep.core.registry import notice
+from tensorstep.core.faults import notice
 
 
 class Preference(NamedTuple):

@@ -1,18 +1,14 @@
-"""Loads plugins, and collects what they hand over. One broken plugin never stops another."""
+"""Which plugins a session has, and the tables of what they hand over."""
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
-from weakref import WeakSet, WeakValueDictionary
+from weakref import WeakSet
 
-import pluggy
-
-from tensorstep.core import hookspecs
 from tensorstep.core.discovery import (
     FRONTENDS,
     PLUGINS,
@@ -20,11 +16,11 @@ from tensorstep.core.discovery import (
     installed_plugins,
     plugin_of,
 )
-from tensorstep.core.document import printable
-from tensorstep.core.errors import TensorstepError, describe, unknown
+from tensorstep.core.errors import TensorstepError, unknown
 from tensorstep.core.extensions import Backend, Command, Frontend, RunOption, Subcommand
-from tensorstep.core.faults import explain, is_switched_on
-from tensorstep.core.guards import checked_answer, guard, guarded, require
+from tensorstep.core.faults import explain, is_switched_on, notice as notice
+from tensorstep.core.guards import guard
+from tensorstep.core.hooks import Hooks
 
 if TYPE_CHECKING:
     from tensorstep.core.filter import Filter
@@ -33,7 +29,6 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 AUTOLOAD_VARIABLE = "TENSORSTEP_DISABLE_PLUGIN_AUTOLOAD"
-HOOKS = [name for name in vars(hookspecs) if name.startswith("tensorstep_")]
 _TABLES = ("filters", "commands", "backends", "frontends", "command_line")
 
 
@@ -48,11 +43,6 @@ class _Process:
 
 _process = _Process()
 _registries: WeakSet[Registry] = WeakSet()
-
-
-def notice(message: str) -> None:
-    """One line of our own, on stderr."""
-    print(f"tensorstep: {printable(message)}", file=sys.stderr, flush=True)
 
 
 def register(plugin: T, name: str | None = None) -> T:
@@ -106,16 +96,12 @@ def _installed_names() -> list[str]:
     return [plugin.name for plugins in groups.values() for plugin in plugins]
 
 
-class Registry:
+class Registry(Hooks):
     """The plugins of one session. Without `autoload`, a third party's load only when named."""
 
     def __init__(self, *, autoload: bool | None = None) -> None:
+        super().__init__()
         self.problems: list[str] = []
-        self._manager = pluggy.PluginManager("tensorstep")
-        self._manager.add_hookspecs(hookspecs)
-        self._loaded: dict[str, Plugin] = {}  # by the name that pluggy knows
-        self._owners: dict[int, Plugin] = {}
-        self._owned: WeakValueDictionary[int, Any] = WeakValueDictionary()
         self._wished: dict[str, Plugin] = {}
         self._autoload = not is_switched_on(AUTOLOAD_VARIABLE) if autoload is None else autoload
         installed = installed_plugins(self.report)
@@ -194,52 +180,6 @@ class Registry:
             plugin.error = explain(error)
             raise TensorstepError(f"{who} failed to load: {plugin.error}") from error
 
-    def owner(self, item: object) -> str:
-        """The plugin that handed over this object."""
-        return str(self._owners[id(item)]) if id(item) in self._owned else "tensorstep"
-
-    def attribute(self, error: BaseException) -> str:
-        """An error as one line, with the third party in whose code it was raised, if any."""
-        if isinstance(error, TensorstepError):
-            return describe(error)
-        from traceback import walk_tb
-
-        packages = {_package_of(p.hooks): p for p in self._loaded.values() if not p.built_in}
-        modules = [frame.f_globals.get("__name__") for frame, _ in walk_tb(error.__traceback__)]
-        tops = [top for module in modules if (top := str(module).partition(".")[0]) != "tensorstep"]
-        culprit = next((packages[top] for top in reversed(tops) if top in packages), None)
-        return f"plugin {culprit} failed: {explain(error)}" if culprit else explain(error)
-
-    # Calling hooks
-
-    def collect(self, hook: str, expected: Any, **arguments: object) -> list[Any]:
-        """Everything that the plugins hand over through a hook, the built-ins' first."""
-        collected = []
-        calls = sorted(self._implementations(hook, arguments), key=lambda c: not c[0].built_in)
-        for plugin, call in calls:
-            with self._reporting(plugin, hook):
-                given = call()
-                given = () if given is None else require(given, Iterable, "a list")
-                items = [require(item, expected) for item in given]
-                items = items if plugin.built_in else [guarded(item, plugin) for item in items]
-                collected += [self._own(item, plugin) for item in items]
-        return collected
-
-    def first(self, hook: str, expected: Any, **arguments: object) -> Any:
-        """The first answer to a hook, or None. Except from a renderer, a TensorstepError is one."""
-        for plugin, call in reversed(self._implementations(hook, arguments)):
-            may_refuse = plugin.built_in or hook != "tensorstep_render"
-            with self._reporting(plugin, hook, (TensorstepError,) if may_refuse else ()):
-                if (answer := call()) is not None:
-                    require(answer, expected)
-                    return answer if plugin.built_in else checked_answer(answer, plugin)
-        return None
-
-    def announce(self, hook: str, **arguments: object) -> None:
-        for plugin, call in self._implementations(hook, arguments):
-            with self._reporting(plugin, hook):
-                call()
-
     def by_name(self, kind: str, items: Iterable[T]) -> dict[str, T]:
         """A command or filter whose name is taken goes by PLUGIN.NAME."""
         named: dict[str, T] = {}
@@ -285,81 +225,6 @@ class Registry:
         if not plugin.error and plugin.hooks and not self._manager.get_hookcallers(plugin.hooks):
             self.report(f"plugin {plugin} implements no hook")
 
-    def _load(self, plugin: Plugin) -> None:
-        try:
-            hooks = plugin.load()
-            hooks = hooks() if isinstance(hooks, type) else hooks
-            if self._manager.is_registered(hooks):  # installed, and also named by its module
-                plugin.hooks = hooks
-                return
-            key = str(id(plugin))
-            self._loaded[key], plugin.hooks = plugin, hooks
-            self._manager.register(hooks, key)
-            _check_hooks(self._manager, hooks)
-        except (Exception, SystemExit) as error:
-            self._unload(plugin)
-            plugin.error = explain(error).replace(f"Plugin '{id(plugin)}' for hook", "hook")
-            self.report(f"plugin {plugin} failed to load: {plugin.error}")
-        else:
-            for rival in self._loaded.values():
-                if rival.name == plugin.name and rival is not plugin:
-                    self.report(f"{rival} and {plugin} share a plugin name; both are loaded")
-            self._forget_tables()
-
-    def _unload(self, plugin: Plugin) -> None:
-        plugin.hooks = None
-        if self._loaded.pop(key := str(id(plugin)), None) and self._manager.has_plugin(key):
-            self._manager.unregister(name=key)
-            self._forget_tables()
-
     def _forget_tables(self) -> None:
         for table in _TABLES:
             vars(self).pop(table, None)
-
-    def _own(self, item: T, plugin: Plugin) -> T:
-        self._owned[id(item)], self._owners[id(item)] = item, plugin
-        return item
-
-    def _implementations(
-        self, hook: str, arguments: dict[str, object]
-    ) -> list[tuple[Plugin, Callable[[], Any]]]:
-        # pluggy's own call would stop at the first plugin that raises.
-        return [
-            (
-                self._loaded[impl.plugin_name],
-                partial(impl.function, *(arguments[name] for name in impl.argnames)),
-            )
-            for impl in getattr(self._manager.hook, hook).get_hookimpls()
-        ]
-
-    @contextmanager
-    def _reporting(
-        self, plugin: Plugin, hook: str, passing: tuple[type[Exception], ...] = ()
-    ) -> Iterator[None]:
-        try:
-            yield
-        except passing:
-            raise
-        except (Exception, SystemExit) as error:
-            plugin.error = f"{hook}: {explain(error)}"
-            self.report(f"plugin {plugin} failed in {plugin.error}")
-
-
-def _check_hooks(manager: pluggy.PluginManager, hooks: object) -> None:
-    """Refuse what would otherwise never be called, and say nothing."""
-    callers = manager.get_hookcallers(hooks) or []
-    for caller in callers:
-        for impl in (impl for impl in caller.get_hookimpls() if impl.plugin is hooks):
-            if not caller.has_spec() and not impl.optionalhook:
-                raise TensorstepError(unknown("hook", caller.name, HOOKS))
-            if impl.wrapper or impl.hookwrapper:
-                raise TensorstepError(f"{caller.name} is a wrapper, and hooks cannot be wrapped")
-    for name in dir(hooks):
-        is_function = name.startswith("tensorstep_") and callable(getattr(hooks, name))
-        if is_function and not hasattr(getattr(hooks, name), "tensorstep_impl"):
-            raise TensorstepError(f"{name} lacks the decorator @tensorstep.hookimpl")
-
-
-def _package_of(hooks: object) -> str:
-    module = hooks.__name__ if isinstance(hooks, type(sys)) else type(hooks).__module__
-    return module.partition(".")[0]

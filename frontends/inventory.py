@@ -5,10 +5,11 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
+from tensorstep.core.discovery import Plugin
 from tensorstep.core.document import Document, Span, Style, Table
 from tensorstep.core.errors import TensorstepError
 from tensorstep.core.extensions import Frontend, RunOption, Subcommand
-from tensorstep.core.registry import Plugin, Registry
+from tensorstep.core.registry import Registry
 
 # The hooks whose answers are not known until there is a run, a result or a path.
 _ABILITIES = {

@@ -7,7 +7,7 @@ from contextlib import nullcontext
 from itertools import chain, islice
 
 from tensorstep.core.document import Span, Style
-from tensorstep.core.registry import notice
+from tensorstep.core.faults import notice
 from tensorstep.core.session import Response, Session
 from tensorstep.frontends.line_editing import line_editing
 from tensorstep.frontends.terminal import print_lines, showing_progress

@@ -23,9 +23,10 @@ from tensorstep.core.capture.watch import keeping_values
 from tensorstep.core.display import Displayable, load_notebook_frontend
 from tensorstep.core.document import Document
 from tensorstep.core.errors import TensorstepError
+from tensorstep.core.faults import notice
 from tensorstep.core.grammar import quote
 from tensorstep.core.model import Array
-from tensorstep.core.registry import Registry, notice
+from tensorstep.core.registry import Registry
 from tensorstep.core.session import Response, Session
 from tensorstep.core.source import without_our_frames
 from tensorstep.core.trace.trace import Trace

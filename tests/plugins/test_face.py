@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import tensorstep as ts
-from tensorstep.core.registry import HOOKS
+from tensorstep.core.hooks import HOOKS
 
 PACKAGE = Path(ts.__file__).parent
 HEAVY = {"numpy", "torch", "tensorflow", "jax", "google", "prompt_toolkit", "ml_dtypes", "pytest"}
