@@ -1,5 +1,6 @@
 """Runs a script or a module as Python would, or a model as its backend does."""
 
+import ast
 import builtins
 import importlib.util
 import os
@@ -17,6 +18,14 @@ from tensorstep.core.capture.run import Run
 from tensorstep.core.errors import TensorstepError
 from tensorstep.core.extensions import Backend
 from tensorstep.core.shadowing import shield
+from tensorstep.core.source import parse_quietly
+
+_HEAD = 1 << 12  # bytes that tell whether a file is text
+_LONGEST_SCRIPT = 1 << 22  # bytes, of one that does not say by its name or first line what it is
+_ADVICE = {
+    ".tstep": "`tensorstep open` reads a trace",
+    ".ipynb": "in a notebook, use `%load_ext tensorstep`",
+}
 
 
 @dataclass
@@ -30,7 +39,7 @@ class Program:
 
     def locate(self, backends: Iterable[Backend] = (), options: Namespace | None = None) -> None:
         """Fails early, before any of the user's code runs and any file is written."""
-        is_file = not self.is_module and os.path.isfile(self.target)
+        is_file, backends = not self.is_module and os.path.isfile(self.target), list(backends)
         if is_file and (load := next((b.load for b in backends if b.runs(self.target)), None)):
             if self.arguments:
                 raise TensorstepError(f"{self.target} takes no arguments")
@@ -42,11 +51,15 @@ class Program:
             self._find(self.target.partition(".")[0])
         elif not os.path.exists(self.target):
             raise TensorstepError(f"cannot run {self.target}: no such file")
+        elif not os.access(self.target, os.R_OK):
+            raise TensorstepError(f"cannot run {self.target}: permission denied")
+        elif is_file and (what := _what_else(self.target)):
+            models = "".join(f" and {b.suffix} files" for b in backends if b.load and b.suffix)
+            advice = _ADVICE.get(Path(self.target).suffix, f"`run` takes Python programs{models}")
+            raise TensorstepError(f"cannot run {self.target}: {what}; {advice}")
         elif pkgutil.get_importer(self.target):  # a folder or a zip file
             _put_first_on_path(os.path.abspath(self.target))
             self._main_in_folder()
-        elif not os.access(self.target, os.R_OK):
-            raise TensorstepError(f"cannot run {self.target}: permission denied")
         else:
             _put_first_on_path(os.path.dirname(os.path.realpath(self.target)))
 
@@ -103,6 +116,29 @@ class Program:
         if spec is None:
             raise TensorstepError(f"cannot run {self.target}: no module named {name}")
         return spec
+
+
+def _what_else(path: str) -> str | None:
+    """Why a file is no Python program. One that is meant as one gets Python's own errors."""
+    if finder := pkgutil.get_importer(path):
+        return None if finder.find_spec("__main__") else "it is an archive with no __main__.py"
+    with open(path, "rb") as file:
+        head = file.read(_HEAD)
+    if b"\0" in head:
+        return "it is a binary file"
+    first_line = head.partition(b"\n")[0]
+    if path.lower().endswith((".py", ".pyw")) or (head[:2] == b"#!" and b"python" in first_line):
+        return None
+    if os.path.getsize(path) > _LONGEST_SCRIPT:
+        return "it is too large for a script"
+    try:
+        nodes = ast.walk(parse_quietly(Path(path).read_bytes()))
+    except SyntaxError as error:
+        return f"it is not Python (line {error.lineno or 1}: {error.msg})"
+    except (ValueError, RecursionError, MemoryError):
+        return "it is not Python"
+    acts = any(isinstance(node, ast.Call | ast.Import | ast.ImportFrom) for node in nodes)
+    return None if acts or not Path(path).suffix else "it holds data, not a program"
 
 
 def _put_first_on_path(folder: str) -> None:
