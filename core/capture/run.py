@@ -53,6 +53,7 @@ class Run(Ledger):
         self.detached = False  # whether the user has let the program run on unwatched
         self.finished = False
         self.resting = False  # whether sentries check this step in place of the tracers
+        self.untraced = 0  # the steps that they have checked
         self.sampled = True  # whether this step's tensors are recorded
         self.ended_by: BaseException | None = None
         self.replaced: set[int] = set()  # the records that the user gave other elements
@@ -132,7 +133,8 @@ class Run(Ledger):
         ended = self.clock is Clock.OPTIMIZER and not isinstance(error, Exception | Stop)
         self.outcome.steps = self.step + (self.count > self._step_start and not ended)
         certain = self.outcome.verdict
-        self.tell("finish", Stop() if self.resting else error)  # what was traced is not its end
+        unseen = self.resting and self.untraced  # so what was traced last is not the program's end
+        self.tell("finish", Stop() if unseen else error)
         self.outcome.verdict = certain or self.outcome.verdict
         self._close_batch()
         self.filing.finish(error)

@@ -1,4 +1,4 @@
-"""What a call takes with `next`. An iterator cannot be put back, so a replay gets the same items."""
+"""What a call takes with `next`. An iterator cannot be put back, so its items are kept."""
 
 import builtins
 import threading

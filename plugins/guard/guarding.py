@@ -2,7 +2,9 @@
 
 import functools
 import inspect
+import re
 import sys
+import threading
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -24,12 +26,13 @@ from tensorstep.plugins.guard.inspection import Inspection
 from tensorstep.plugins.guard.reach import Guide, Reach
 from tensorstep.plugins.guard.replay import Call
 from tensorstep.plugins.guard.snapshot import Habits, Snapshot
-from tensorstep.plugins.guard.verdicts import MOST_LAST_SKIPS, MOST_SKIPS
+from tensorstep.plugins.guard.verdicts import MOST_LAST_SKIPS, MOST_SKIPS, verdict_on
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 _MOST_PENDING = 32  # calls whose backward pass is their caller's
 _BLIND_CALLS = 3
+_ABOUT_VALUES = re.compile(r"\b(nans?|infs?|(non-?)?finite|invalid values?)\b", re.IGNORECASE)
 
 
 def guard(function: F) -> F:
@@ -61,9 +64,14 @@ class _Interruption(Stop):
     """Leaves a call before its update."""
 
 
-class Guard(Post):
-    active = False  # whether a guarded call is running, which covers those within it
+class _Thread(threading.local):
+    guarded = False  # whether a guarded call is running, which covers those within it
 
+
+_thread = _Thread()
+
+
+class Guard(Post):
     def __init__(self) -> None:
         self._registry = Registry()
         self._waiting = list(self._registry.backends.values())  # for the program to import them
@@ -73,32 +81,29 @@ class Guard(Post):
         self._running: Call | None = None
         self._pending: deque[Call] = deque(maxlen=_MOST_PENDING)  # since the last update
         self._suspect: tuple[Call, Sign, Inspection | None] | None = None
-        self._replaying = False
-        self._calls = self._steps = self._skips = self._blind = 0
+        self._doubt: Sign | None = None  # that the latest call has left to an update
+        self._interruption: Sign | None = None
+        self._told: set[str] = set()
+        self._replaying = self._has_seen = False
+        self._calls = self._steps = self._skips = 0
 
     def call(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-        if Guard.active or _is_watched():
+        if _thread.guarded or _is_watched():
             return function(*args, **kwargs)
         with _aside():
             call = self._prepare(function, args, kwargs)
-        custodians, result, harm = self._guide.custodians, None, None
-        for custodian in custodians:
-            custodian.call_begins(call.undo)
-        Guard.active, self._running = True, call
         try:
-            with call.draws.recording():
-                result = function(*args, **kwargs)
-        except _Interruption as interruption:
-            harm = interruption.args[0]
-        finally:
-            Guard.active, self._running = False, None
-            doubts = [custodian.call_ended() for custodian in custodians]
-            self._calls += 1
+            result = self._make(call)
+        except Exception as error:
+            if _ABOUT_VALUES.search(str(error)):  # as when a distribution refuses its parameters
+                with _aside(), self._inquiry() as inquiry:
+                    inquiry.explain(call, error)
+            raise
         with _aside():
             call.before.learn()
-            if harm:
-                self._convict(harm, self._suspects(call))
-            self._check(call, result, next(filter(None, doubts), None), sys._getframe(2))
+            if self._interruption:
+                self._convict(self._interruption, self._suspects(call))
+            self._check(call, result, sys._getframe(2))
         return result
 
     # What a sentry reports
@@ -126,13 +131,12 @@ class Guard(Post):
 
     def harmed(self, sign: Sign) -> None:
         if self._running and not sign.examine:
-            raise _Interruption(sign)
+            self._interruption = sign  # also where a bare `except` is in the way
+            raise _Interruption
         self._convict(sign, self._suspects(self._running))
 
     def lost(self, why: str) -> None:
-        if why not in self._excused:
-            self._excused.add(why)
-            notice(f"ts.guard may miss harm: {why}")
+        self._tell_once(why, f"ts.guard may miss harm: {why}")
 
     # Internals
 
@@ -153,57 +157,80 @@ class Guard(Post):
         draws = Draws(reach, self._snapshot_of)
         return Call(function, given, args, kwargs, before, draws, [mode() for mode in modes])
 
+    def _make(self, call: Call) -> Any:
+        for custodian in self._guide.custodians:
+            custodian.call_begins(call.undo)
+        _thread.guarded, self._running, self._interruption = True, call, None
+        try:
+            with call.draws.recording():
+                return call.function(*call.args, **call.kwargs)
+        except _Interruption:
+            return None
+        finally:
+            _thread.guarded, self._running = False, None
+            doubts = [custodian.call_ended() for custodian in self._guide.custodians]
+            self._doubt = next(filter(None, doubts), None)
+            self._calls += 1
+
     def _snapshot_of(self, item: object) -> Snapshot:
         with _aside():
             reach = Reach(self._guide).add([("next", item)], given=True)
             return Snapshot(reach, self._guide, Habits())
 
-    def _check(self, call: Call, result: Any, doubt: Sign | None, caller: FrameType) -> None:
-        custodians, inspection = self._guide.custodians, None
-        counted = any(custodian.counts_steps for custodian in custodians)
+    def _check(self, call: Call, result: Any, caller: FrameType) -> None:
+        custodians, counted, inspection = self._guide.custodians, self._counts_updates(), None
         differentiated = any(custodian.differentiated for custodian in custodians)
+        sign = self._doubt
         if not (counted and (differentiated or call.updates)):
-            inspection = self._inspect(call, result, counted=counted)
-            self._warn_if_blind(call, saw_anything=differentiated or inspection.saw_anything)
-            returned = [found.tensor for found in inspection.returned.tensors]
-            if not differentiated and any(c.awaits_backward(returned) for c in custodians):
-                self._pending.append(call)
-        loss = doubt or (inspection.loss if inspection and not differentiated else None)
-        spoilt = inspection and (inspection.state or inspection.output)
-        if (sign := loss or spoilt) is None:
+            inspection = self._inspect(call, result, differentiated=differentiated)
+            loss = None if differentiated else inspection.loss
+            sign = sign or loss or inspection.state or inspection.output
+        if sign is None:
             self._suspect = self._suspect if counted and not differentiated else None
             self._skips *= counted
-            return None
-        if doubt and counted and self._suspect and self._suspect[0] is not call:
-            return None  # an earlier micro-batch's
-        sign = sign if sign.line else replace(sign, line=(caller.f_code, caller.f_lineno))
-        names = call.before.reach.names
-        handles = bool(names & CHECKS) or any(c.may_skip(names) for c in custodians)
-        if not (inspection and inspection.state):
-            left_out = inspection and not (spoilt or doubt) and inspection.left_state_alone(names)
-            handles = handles or bool(left_out) or may_handle(caller, self._guide.is_users)
-        if not handles:
-            return self._convict(sign, [call], inspection)
-        if not (self._suspect and spoilt and self._suspect[2] and self._suspect[2].state):
-            self._suspect = call, sign, inspection
-        is_callers = call in self._pending and "backward" not in names
-        if not (doubt and counted) and not is_callers:  # or a sentry learns what becomes of it
-            self._skips, self._steps = self._skips + 1, self._steps + 1
-            if self._skips >= (MOST_LAST_SKIPS if spoilt else MOST_SKIPS):
-                suspect, sign, inspection = self._suspect
-                self._convict(replace(sign, skips=self._skips), [suspect], inspection)
-        return None
+        elif not (self._doubt and counted and self._suspect and self._suspect[0] is not call):
+            line = sign.line or (caller.f_code, caller.f_lineno)
+            self._weigh(call, replace(sign, line=line), inspection, caller)
 
-    def _inspect(self, call: Call, result: Any, *, counted: bool) -> Inspection:
-        returned = Reach(self._guide).add([("result", result)], given=True)
-        after = None if counted else self._guide.reach(call.function, call.given)
-        return Inspection(call.before, returned, after, self._excused)
-
-    def _warn_if_blind(self, call: Call, *, saw_anything: bool) -> None:
-        self._blind = -1 if saw_anything or self._blind < 0 else self._blind + 1
-        if self._blind == _BLIND_CALLS:
+    def _inspect(self, call: Call, result: Any, *, differentiated: bool) -> Inspection:
+        guide = self._guide
+        returned = Reach(guide).add([("result", result)], given=True)
+        after = None if self._counts_updates() else guide.reach(call.function, call.given)
+        inspection = Inspection(call.before, returned, after, self._excused)
+        tensors = [found.tensor for found in returned.tensors]
+        if not differentiated and any(c.awaits_backward(tensors) for c in guide.custodians):
+            self._pending.append(call)
+        self._has_seen |= differentiated or inspection.saw_anything
+        if not self._has_seen and self._calls == _BLIND_CALLS:
             name = getattr(call.function, "__name__", "the function")
             notice(f"ts.guard finds nothing to check in {name}; let it return its loss")
+        return inspection
+
+    def _weigh(
+        self, call: Call, sign: Sign, inspection: Inspection | None, caller: FrameType
+    ) -> None:
+        """A non-finite value is harm now, unless the program may yet deal with it."""
+        names, counted = call.before.reach.names, self._counts_updates()
+        state = inspection.state if inspection else None
+        spoilt = state or (inspection.output if inspection else None)
+        handled = bool(names & CHECKS) or any(c.may_skip(names) for c in self._guide.custodians)
+        if inspection and not (handled or spoilt or self._doubt):
+            handled = inspection.left_state_alone(names)
+        if not handled and (state or not may_handle(caller, self._guide.is_users)):
+            self._convict(sign, [call], inspection)
+            return
+        if not counted and (state or not handled):  # no sentry will see what becomes of it
+            headline = verdict_on(sign, self._step()).headline
+            self._tell_once("doubt", f"{headline} ts.guard goes on, as the program may skip it.")
+        if not (spoilt and self._suspect and self._suspect[2] and self._suspect[2].state):
+            self._suspect = call, sign, inspection
+        is_callers = call in self._pending and "backward" not in names
+        if not (self._doubt and counted) and not is_callers:  # or the sentry counts the skip
+            self._skips += 1
+            if self._skips >= (MOST_LAST_SKIPS if spoilt else MOST_SKIPS) and self._suspect:
+                suspect, sign, inspection = self._suspect
+                self._convict(replace(sign, skips=self._skips), [suspect], inspection)
+            self._steps += 1
 
     def _suspects(self, running: Call | None) -> list[Call]:
         if self._suspect:
@@ -212,17 +239,33 @@ class Guard(Post):
 
     def _convict(self, sign: Sign, calls: list[Call], inspection: Inspection | None = None) -> None:
         """Raises, unless a replay shows that the values are meant."""
-        counted = any(custodian.counts_steps for custodian in self._guide.custodians)
-        step = self._steps if counted else self._calls - (self._running is None)
         names = inspection.names if inspection else []
-        was_active, self._replaying, Guard.active = Guard.active, True, True
         try:
-            Inquiry(self._guide, self._habits, self._registry, sign, step).hold(calls, names)
+            with self._inquiry() as inquiry:
+                inquiry.hold(sign, calls, names)
             self._excused.update(names)
         finally:
-            self._replaying, Guard.active = False, was_active
             self._suspect, self._skips = None, 0
             self._pending.clear()
+
+    @contextmanager
+    def _inquiry(self) -> Iterator[Inquiry]:
+        guarded, self._replaying, _thread.guarded = _thread.guarded, True, True
+        try:
+            yield Inquiry(self._guide, self._habits, self._registry, self._step())
+        finally:
+            self._replaying, _thread.guarded = False, guarded
+
+    def _counts_updates(self) -> bool:
+        return any(custodian.counts_steps for custodian in self._guide.custodians)
+
+    def _step(self) -> int:
+        return self._steps if self._counts_updates() else self._calls - (self._running is None)
+
+    def _tell_once(self, topic: str, message: str) -> None:
+        if topic not in self._told:
+            self._told.add(topic)
+            notice(message)
 
 
 def _is_watched() -> bool:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from tensorstep.core.capture.sentry import Sign
 from tensorstep.core.registry import Registry
 from tensorstep.core.session import Session
-from tensorstep.core.verdict import HarmError, Verdict
+from tensorstep.core.verdict import Harm, HarmError, Verdict
 from tensorstep.plugins.guard.reach import Guide
 from tensorstep.plugins.guard.replay import Call, Replayed, as_of, examine, replay
 from tensorstep.plugins.guard.snapshot import Habits, Snapshot
@@ -25,43 +25,50 @@ class Inquiry:
     guide: Guide
     habits: Habits
     registry: Registry
-    sign: Sign
     step: int
 
-    def hold(self, calls: Sequence[Call], names: Sequence[str]) -> None:
-        """Raises HarmError, unless the tensors of these names hold what the program means them to."""
+    def hold(self, sign: Sign, calls: Sequence[Call], names: Sequence[str]) -> None:
+        """Raises HarmError, unless the tensors of these names hold what the program meant."""
         notes: list[str] = []
-        if self.sign.examine:
-            replayed = examine(self.sign, self.step)
-            notes += self.sign.notes[-1:] if replayed.verdict else ()
+        if sign.examine:
+            replayed = examine(sign, self.step)
+            notes += sign.notes[-1:] if replayed.verdict else ()
         else:
             replayed = Replayed(trouble="the gradients do not come from a guarded call")
             for call in calls:
-                with ExitStack() as modes:
-                    for mode in call.modes:
-                        modes.enter_context(mode)
-                    replayed = self._replay(call, names, notes)
+                for undo in reversed(call.undo):
+                    undo()
+                replayed = self._replay(call, names, notes)
                 if replayed.meant and names:
                     return
                 if replayed.verdict or call is calls[-1]:
                     self._take_back(call, notes)
                     break
+        verdict = self._verdict(sign, replayed)
         for custodian in self.guide.custodians:
             custodian.discard()
-        verdict = self._verdict(replayed)
-        for custodian in self.guide.custodians:
             verdict = custodian.confer(verdict)
+        raise HarmError(verdict, self._text(verdict, notes))
+
+    def explain(self, call: Call, error: Exception) -> None:
+        """The program may catch its own error, so that stays what it is, and gets a note."""
+        notes: list[str] = []
+        if (verdict := self._replay(call, (), notes).verdict) and verdict.harm is Harm.ERROR:
+            error.add_note(f"\ntensorstep: {self._text(verdict, notes)}")
+
+    def _text(self, verdict: Verdict, notes: Sequence[str]) -> str:
         text = str(Session(self.registry).render(verdict)).rstrip()
         lines = [line for line in text.split("\n") if not line.startswith("In the debugger:")]
-        raise HarmError(verdict, "\n".join([*lines, *notes]).rstrip())
+        return "\n".join([*lines, *notes]).rstrip()
 
     def _replay(self, call: Call, names: Sequence[str], notes: list[str]) -> Replayed:
         """The program's own variables are put back only if nothing less brings the value back."""
         reach = self.guide.reach(call.function, call.given, thorough=True)
         now = Snapshot(reach, self.guide, self.habits)
-        for undo in reversed(call.undo):
-            undo()
+        modes = ExitStack()
         try:
+            for mode in call.modes:
+                modes.enter_context(mode)
             replayed = replay(call, self.guide, self.step, names)
             if not (replayed.verdict or replayed.meant):
                 now.restore_variables()
@@ -77,6 +84,7 @@ class Inquiry:
                     replayed = again if again.verdict or replayed.trouble else replayed
             return replayed
         finally:
+            modes.close()
             now.restore_variables()
             now.restore_tensors()
             now.restore_random()
@@ -87,10 +95,10 @@ class Inquiry:
             notes.append(f"The call wrote into these, which were too large to keep: {_some(lost)}.")
         call.before.restore_tensors(generators=False)
 
-    def _verdict(self, replayed: Replayed) -> Verdict:
-        seen = verdict_on(self.sign, self.step)
+    def _verdict(self, sign: Sign, replayed: Replayed) -> Verdict:
+        seen = verdict_on(sign, self.step)
         if found := replayed.verdict:
-            return found if replayed.certain and not self.sign.skips else as_of(found, seen)
+            return found if replayed.certain and not sign.skips else as_of(found, seen)
         outcome = f"ended early: {replayed.trouble}" if replayed.trouble else "stayed finite"
         known = [f"The replay under the tracer {outcome}.", *[_CAUSES] * (not replayed.trouble)]
         known += [f"In the replay, {gap}." for gap in replayed.gaps]

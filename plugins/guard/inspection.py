@@ -49,8 +49,8 @@ class Inspection:
                 if not is_a_mask and not _is_an_entry(found, old):
                     self.state = self.state or self._note(found.name, found, sign)
         for found in outputs:
-            if (new := kinds.get(id(found.tensor))) and (sign := self._judge(found, new)):
-                self.output = self.output or self._note(found.name, found, sign)
+            if (new := kinds.get(id(found.tensor))) and (shown := self._judge(found, new)):
+                self.output = self.output or self._note(found.name, found, shown)
 
     def left_state_alone(self, names: Set[str]) -> bool:
         """Whether most of what the call updates is as it was, and so the update was left out."""

@@ -18,7 +18,6 @@ class Patrol(Post):
     """The counts of updates and skips take in the traced steps too."""
 
     def __init__(self, run: Run, take_over: Callable[[str], None]) -> None:
-        self.steps = 0  # that have ended untraced
         self.is_late = False  # whether the step that begins has been running for a while
         self.pin = 0  # the step to trace from, so as to see the harm's birth
         self._run = run
@@ -36,7 +35,7 @@ class Patrol(Post):
         self._doubt = sign
 
     def updated(self, lingering: Sign | None) -> None:
-        self._lingering = lingering and (self._lingering or (lingering, self._run.step))
+        self._lingering = (self._lingering or (lingering, self._run.step)) if lingering else None
         self._end_step("updated", (), ())
 
     def skipped(self, sign: Sign | None, *, late: bool = False) -> None:
@@ -84,7 +83,8 @@ class Patrol(Post):
             run.harm(verdict)
 
     def _end_step(self, event: str, *arguments: object) -> None:
-        self.steps, self._doubt = self.steps + 1, None
+        self._doubt = None
+        self._run.untraced += 1
         self._run.use_clock(Clock.OPTIMIZER)
         self._run.tell(event, *arguments)
         self._run.tick(Clock.OPTIMIZER)

@@ -58,11 +58,11 @@ class Schedule(Listener):
             sentry.close()
         error = run.ended_by
         cut_short = self._is_patrolled() and isinstance(error, Exception | Stop)
-        if cut_short and (patrol.steps or outcome.verdict):
+        if cut_short and (run.untraced or outcome.verdict):
             outcome.steps = run.step + 1
         if not outcome.verdict and not isinstance(error, Stop):
             outcome.verdict = patrol.last_verdict()
-        untraced = patrol.steps + (cut_short and bool(outcome.verdict))
+        untraced = run.untraced + (cut_short and bool(outcome.verdict))
         outcome.gaps[:0] = self._gaps(untraced)
         if cut_short and isinstance(error, Exception) and (command := command_from(run, run.step)):
             notice(f"step {run.step} was not traced. To see the op that raised, run:\n{command}")
@@ -75,11 +75,12 @@ class Schedule(Listener):
         if untraced:
             steps = max(run.outcome.steps, untraced)
             gaps.append(f"{untraced:,} of {steps:,} steps {UNTRACED}")
-        elif not run.outcome.ops:
-            gaps.append(f"{option} saw no optimizer's update; without it every op is checked")
+        elif not run.outcome.ops or run.resting:
+            unseen = "PyTorch's and NumPy's ops were not checked"
+            gaps.append(f"{option} saw no update by a torch.optim optimizer, so {unseen}")
         if self._trouble:
             gaps.append(f"ops were traced in spite of {option}, since {self._trouble}")
-        elif run.outcome.ops and not untraced and (self._first != 0 or run.outcome.steps > 1):
+        elif not gaps and (self._first != 0 or run.outcome.steps > 1):
             recorded = "; it chose only what is recorded" if run.settings.output else ""
             gaps.append(f"{option} spares only PyTorch's ops, so all were checked{recorded}")
         if self._first and run.step < self._first and untraced and not run.outcome.verdict:
@@ -101,7 +102,7 @@ class Schedule(Listener):
             self._trouble = trouble
             notice(f"tracing every op from here, since {trouble}")
         if run.clock is not Clock.OPTIMIZER:
-            self.patrol.steps += 1
+            run.untraced += 1
             run.tick(Clock.MODEL_CALL)
         self._apply()
 
@@ -112,8 +113,6 @@ class Schedule(Listener):
         run = self._run
         since = -1 if self._first is None else run.step - self._first
         sampled = since >= 0 and not since % self._every
-        if self._trouble.startswith("it has no") and run.clock is Clock.OPTIMIZER:
-            self._trouble = ""
         traced = sampled or bool(self._trouble) or self._attended or run.pause_is_due
         # Rewriting the user's code for each sample would cost more than the steps between.
         spared = self._restful & {_NUMPY} if self._every > 1 else set()

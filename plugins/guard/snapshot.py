@@ -27,7 +27,8 @@ class Snapshot:
         self._guide = guide
         self._habits = habits
         self._random = [custodian.random_state() for custodian in guide.custodians]
-        self._generators = [(source, source.getstate()) for source in (random, *reach.generators)]
+        sources: list[Any] = [random, *reach.generators]
+        self._generators = [(source, source.getstate()) for source in sources]
         self._versions = [found.custodian.version(found.tensor) for found in reach.tensors]
         self.copies: dict[int, Any] = {}  # by the id of the tensor
         self._copy()

@@ -1,4 +1,4 @@
-"""`watch`, `record`, `guard`, `debug`, `set_trace`, `tap` and `open`: each only configures the core."""
+"""`watch`, `record`, `guard`, `debug`, `set_trace`, `tap` and `open`, over the core and plugins."""
 
 from __future__ import annotations
 

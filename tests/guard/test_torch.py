@@ -487,6 +487,21 @@ def test_compiled_code_stays_compiled(whole):
     assert each and len(runs) - before == each and len(graphs) == made
 
 
+def test_an_error_about_nan_stays_what_it_is_and_gets_the_verdict_as_a_note():
+    model = nn.Linear(4, 1)
+    step = ts.guard(lambda x: torch.distributions.Normal(loss_of(model, x), 1.0, True))
+    with pytest.raises(ValueError) as caught:
+        step(batches(1, bad=[0])[0])
+    assert "Born in  log" in caught.value.__notes__[0]
+
+
+def test_a_function_that_only_evaluates():
+    model, _ = model_and_optimizer()
+    step = ts.guard(lambda x: loss_of(model.eval(), x).item())
+    with torch.no_grad():
+        assert_blames(harm_of(lambda: [step(x) for x in batches(3, bad=[2])]), "log", 2)
+
+
 def test_masks_and_metrics_are_no_harm():
     transitions = nn.Parameter(torch.tensor([0.0, -torch.inf]))
     optimizer = torch.optim.SGD([transitions], 0.1)

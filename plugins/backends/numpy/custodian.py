@@ -37,12 +37,12 @@ class NumpyCustodian(Custodian):
     def copy(self, tensor: Any) -> Any:
         if isinstance(tensor, np.random.Generator):
             return tensor.bit_generator.state
-        return tensor.get_state(False) if isinstance(tensor, _GENERATORS) else tensor.copy()
+        return tensor.get_state(False) if self.is_random(tensor) else tensor.copy()
 
     def restore(self, tensor: Any, copy: Any) -> Any:
         if isinstance(tensor, np.random.Generator):
             tensor.bit_generator.state = copy
-        elif isinstance(tensor, _GENERATORS):
+        elif self.is_random(tensor):
             tensor.set_state(copy)
         elif self.is_mutable(tensor) and tensor.shape == copy.shape:
             tensor[...] = copy

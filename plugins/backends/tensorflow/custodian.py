@@ -53,8 +53,8 @@ class TensorFlowCustodian(Custodian):
         return isinstance(tensor, tf.Variable)
 
     def is_state(self, tensor: Any) -> bool:
-        is_figure = not tensor.shape and not getattr(tensor, "trainable", False)
-        return id(tensor) not in self._metrics and not is_figure
+        is_figure = tensor.shape.rank == 0 and not getattr(tensor, "trainable", False)
+        return tensor.dtype.is_floating and id(tensor) not in self._metrics and not is_figure
 
     def looks_into(self, kind: type) -> bool:
         is_keras = any(base.__module__.startswith("keras.") for base in kind.__mro__)

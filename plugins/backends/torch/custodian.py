@@ -35,8 +35,7 @@ class TorchCustodian(Custodian):
         self._sentry = Keeping(post)
         weakref.finalize(self, self._sentry.close).atexit = False
         self._calls = self._searches = 0
-        self._layouts: dict[int, tuple[Module, Members]] = {}
-        self._met: dict[int, Any] = {}  # the modules, optimizers and scalers of the latest call
+        self._layouts: weakref.WeakKeyDictionary[Module, Members] = weakref.WeakKeyDictionary()
         self._steps_in_sight = False  # whether the function's variables lead to an optimizer
         self._scalers: weakref.WeakSet[GradScaler] = weakref.WeakSet()
 
@@ -56,7 +55,7 @@ class TorchCustodian(Custodian):
         """A write through `.data` has no version, and that is how parameters are often updated."""
         if not isinstance(tensor, Tensor):
             return None
-        return None if id(tensor) in self._met else internals.version(tensor)
+        return None if self._sentry.is_updated_by_hand(tensor) else internals.version(tensor)
 
     def copy(self, tensor: Any) -> Any:
         if not isinstance(tensor, Tensor):
@@ -89,12 +88,12 @@ class TorchCustodian(Custodian):
         return issubclass(kind, Module | Optimizer | LRScheduler | GradScaler)
 
     def members(self, item: Any) -> Members:
-        self._met[id(item)] = item
         if isinstance(item, Module):
-            if id(item) not in self._layouts:
-                self._layouts[id(item)] = item, list(self._layout(item))
-            return self._layouts[id(item)][1]
+            if item not in self._layouts:
+                self._layouts[item] = list(self._layout(item))
+            return self._layouts[item]
         if isinstance(item, Optimizer):
+            self._steps_in_sight = True
             groups = enumerate(item.param_groups)
             return [(f"param_groups[{n}]", group, group.keys() - {"params"}) for n, group in groups]
         if isinstance(item, GradScaler):
@@ -103,10 +102,8 @@ class TorchCustodian(Custodian):
 
     def roots(self, *, thorough: bool) -> Iterable[object]:
         sentry = self._sentry
-        loose = sentry.loose()
-        if not sentry.optimizers:  # beside an optimizer they are frozen, or inputs
-            self._met.update((id(parameter), parameter) for parameter in loose)
-        found = [*sentry.models, *(() if sentry.optimizers else loose)]
+        loose = () if sentry.optimizers else sentry.loose()  # or they are frozen, or inputs
+        found = [*sentry.models, *loose]
         return [*found, *sentry.optimizers, *living(LRScheduler)] if thorough else found
 
     def random_state(self) -> Callable[[], object]:
@@ -137,13 +134,12 @@ class TorchCustodian(Custodian):
         sentry.in_call, sentry.differentiated = True, False
         self._calls += 1
         if self._calls <= _FIRST_CALLS or not self._calls % _NOW_AND_THEN:
-            sentry.learning, self._layouts = True, {}
+            sentry.learning = True
+            self._layouts.clear()
 
     def call_ended(self) -> Sign | None:
         sentry, checks = self._sentry, self._sentry.checks
         sentry.in_call = False
-        has_optimizer = any(isinstance(item, Optimizer) for item in self._met.values())
-        self._steps_in_sight, self._met = has_optimizer, {}
         if sentry.optimizers:
             return None if checks.doubt and checks.is_dropped(sentry.parameters()) else checks.doubt
         doubt, checks.doubt = checks.doubt, None

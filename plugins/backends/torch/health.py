@@ -55,7 +55,7 @@ def count_non_finite(tensor: Tensor) -> int:
 
 
 def living(kind: type[T]) -> list[T]:
-    """Every object of this kind. It takes tens of milliseconds, and slows no step as a hook does."""
+    """Every object of this kind. It takes tens of milliseconds, but needs no hook."""
     items: list[Any] = gc.get_objects()
     kinds = {one for one in set(map(type, items)) if issubclass(one, kind)}
     return [item for item in items if type(item) in kinds]

@@ -20,7 +20,7 @@ flatten: Callable[[list[Tensor]], Tensor] = torch._C._nn.flatten_dense_tensors
 
 
 def never_compiled(function: F) -> F:
-    return torch._disable_dynamo(function)  # type: ignore[return-value]
+    return torch._disable_dynamo(function)  # type: ignore[attr-defined, return-value]
 
 
 def frame_not_compiled(function: F) -> F:
@@ -83,4 +83,4 @@ def job_store() -> Any:
 def finished_work() -> Any:
     future: torch.futures.Future[list[Tensor]] = torch.futures.Future()
     future.set_result([])
-    return torch._C._distributed_c10d._create_work_from_future(future)
+    return torch._C._distributed_c10d._create_work_from_future(future)  # type: ignore[attr-defined]

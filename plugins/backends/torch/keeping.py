@@ -1,4 +1,4 @@
-"""The sentry of a guarded function. It minds only that function's models, and keeps what it must."""
+"""The sentry of a guarded function. It minds only that function's models."""
 
 import copy
 import inspect
@@ -49,6 +49,9 @@ class Keeping(TorchSentry):
     def loose(self) -> list[Tensor]:
         """The parameters that no optimizer updates. The function may do so itself."""
         return list(self._leaves.values())
+
+    def is_updated_by_hand(self, tensor: Tensor) -> bool:
+        return not self.optimizers and id(tensor) in self._leaves
 
     def is_on_duty(self, optimizer: Optimizer | None = None) -> bool:
         if not super().is_on_duty() or self.in_call:
