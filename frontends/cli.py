@@ -225,7 +225,8 @@ def _open(registry: Registry, args: argparse.Namespace) -> int:
     if isinstance(sys.stdin, io.TextIOWrapper) and not (sys.stdin.closed or sys.stdin.isatty()):
         with suppress(io.UnsupportedOperation):  # a caller of main has read from it
             sys.stdin.reconfigure(encoding="utf-8", errors=sys.stdin.errors, newline=None)
-    session.opening = ["lt"]
+    is_judged_job = "ranks" in trace.info and trace.outcome and trace.outcome.verdict
+    session.opening = ["why" if is_judged_job else "lt"]  # `lt` would load every rank
     if args.other is not None:
         trace.info["opened"] = str(path)  # what the comparison calls it
         with showing_progress(f"comparing with {args.other}"):

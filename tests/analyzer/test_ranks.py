@@ -5,6 +5,7 @@ import pytest
 
 from tensorstep.core.session import Session
 from tensorstep.core.trace.merging import MergedTrace
+from tensorstep.core.verdict import Outcome
 
 
 @pytest.fixture
@@ -18,7 +19,9 @@ def job(new_bench):
         part.add("loss", [np.nan if rank == 2 else 0.0], reads=[0])
         parts[f"rank{rank}"] = part.trace
     whole = new_bench()
-    whole._session = Session(whole.registry, MergedTrace(parts), script=[])
+    trace = MergedTrace(parts)
+    trace.outcome = Outcome()
+    whole._session = Session(whole.registry, trace, script=[])
     return whole
 
 
