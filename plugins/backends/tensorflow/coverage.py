@@ -7,7 +7,7 @@ cheap, and leaves the chain whole for TensorFlow to fuse and round as it would w
 from tensorstep.core.model import Role
 from tensorstep.plugins.backends.tensorflow import op_types
 from tensorstep.plugins.backends.tensorflow.effects import effects_of
-from tensorstep.plugins.backends.tensorflow.graphs import Function, Port
+from tensorstep.plugins.backends.tensorflow.graphs import Function, Node, Port
 from tensorstep.plugins.backends.tensorflow.values import FLOATS
 
 
@@ -17,11 +17,22 @@ def is_float(port: Port) -> bool:
 
 def hides_inf(function: Function) -> bool:
     """Whether under XLA, where a check before an activation changes the rounding, one is missed."""
-    return any(
-        tensors_to_check(one, outermost=False).keys()
-        != tensors_to_check(one, outermost=False, in_xla=True).keys()
-        for one in function.all_functions()
-    )
+    exposed: set[Node] = set()
+    for node in function.all_nodes():
+        if any(
+            source in exposed and op_types.propagates(node.op, position, source.op)
+            for position, (source, _) in enumerate(node.inputs)
+        ):
+            if op_types.saturates(node.op):
+                return True
+            exposed.add(node)
+        elif _is_explosive(node):
+            exposed.add(node)
+    return False
+
+
+def _is_explosive(node: Node) -> bool:
+    return op_types.is_explosive(node.op, [source.op for source, _ in node.inputs])
 
 
 def tensors_to_check(
@@ -42,7 +53,7 @@ def tensors_to_check(
                 continue
             if op_types.role_of(node.op) is Role.ALLOCATE:
                 continue
-            if not in_xla and op_types.is_explosive(node.op, [x.op for x, _ in node.inputs]):
+            if not in_xla and _is_explosive(node):
                 exposed.add(port)
             heirs = [
                 (reader, 0)

@@ -75,10 +75,7 @@ class Function:
 
     @property
     def has_xla(self) -> bool:
-        return any(one.is_xla for one in self.all_functions())
-
-    def all_functions(self) -> list[Function]:
-        return [self, *(inner for node in self.all_nodes() for inner in node.functions)]
+        return self.is_xla or any(inner.has_xla for node in self.nodes for inner in node.functions)
 
     def all_nodes(self) -> Iterator[Node]:
         """Its nodes, and those of the functions that it calls."""

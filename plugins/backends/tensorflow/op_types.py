@@ -76,9 +76,13 @@ def is_explosive(op: str, sources: Sequence[str]) -> bool:
     return op in _EXPLOSIVE and "Const" not in sources[1:]
 
 
+def saturates(op: str) -> bool:
+    return op in _SATURATING
+
+
 def takes_check(op: str) -> bool:
     """Whether the Inf of such an op has to be caught before this one: here or never."""
-    return op in _SATURATING or op.startswith(_HEAVY)
+    return saturates(op) or op.startswith(_HEAVY)
 
 
 def is_never_fused(op: str, readers: Collection[str]) -> bool:
