@@ -1,5 +1,6 @@
 # isort: skip_file
 from .api import debug as debug
+from .api import guard as guard
 from .api import open as open
 from .api import record as record
 from .api import set_trace as set_trace
@@ -38,13 +39,19 @@ from .core.verdict import Outcome as Outcome
 from .core.verdict import Place as Place
 from .core.verdict import Verdict as Verdict
 from .frontends.notebook import load_ipython_extension as load_ipython_extension
+from .plugins.diff.api import diff as diff
+from .plugins.diff.comparison import Comparison as Comparison
 from .plugins.stepper.breakpoints import Breakpoint as Breakpoint
 from .plugins.stepper.taps import Tap as Tap
 
 # What the built-ins use of the core, made from their code by docs/generate.py.
 from .core.capture.batches import statistics_of_rows as statistics_of_rows
+from .core.capture.custody import Custodian as Custodian
+from .core.capture.custody import Members as Members
+from .core.capture.custody import NoReplayError as NoReplayError
 from .core.capture.interrupts import pausing_at_ctrl_c as pausing_at_ctrl_c
 from .core.capture.keeper import Keeper as Keeper
+from .core.capture.meeting import Meeting as Meeting
 from .core.capture.pausing import Exit as Exit
 from .core.capture.pausing import Pause as Pause
 from .core.capture.program import Program as Program
@@ -60,15 +67,20 @@ from .core.capture.replacing import inject as inject
 from .core.capture.replacing import replace_value as replace_value
 from .core.capture.run import Clock as Clock
 from .core.capture.run import Run as Run
+from .core.capture.sentry import Post as Post
+from .core.capture.sentry import Sentry as Sentry
+from .core.capture.sentry import Sign as Sign
 from .core.capture.settings import Settings as Settings
 from .core.capture.sites import backward_name as backward_name
 from .core.capture.sites import stack_key as stack_key
 from .core.capture.sites import without_plumbing as without_plumbing
+from .core.capture.termination import before_termination as before_termination
 from .core.capture.tracer import Tracer as Tracer
 from .core.capture.tracer import patch as patch
 from .core.capture.watch import is_naming as is_naming
 from .core.capture.watch import keeping_values as keeping_values
 from .core.capture.watch import no_tensor as no_tensor
+from .core.discovery import Plugin as Plugin
 from .core.display import Displayable as Displayable
 from .core.display import cell_name as cell_name
 from .core.document import Block as Block
@@ -107,6 +119,7 @@ from .core.facts import FACTS as FACTS
 from .core.facts import TensorFacts as TensorFacts
 from .core.faults import TRACEBACK_VARIABLE as TRACEBACK_VARIABLE
 from .core.faults import explain as explain
+from .core.faults import notice as notice
 from .core.faults import showing_tracebacks as showing_tracebacks
 from .core.figures import Figures as Figures
 from .core.figures import is_figure as is_figure
@@ -159,7 +172,6 @@ from .core.project import read_size as read_size
 from .core.rank import RECEIVE as RECEIVE
 from .core.rank import Rank as Rank
 from .core.rank import SEND as SEND
-from .core.registry import Plugin as Plugin
 from .core.registry import Registry as Registry
 from .core.registry import notice as notice
 from .core.registry import temporary_plugins as temporary_plugins
@@ -198,11 +210,15 @@ from .core.trace.graph import Visit as Visit
 from .core.trace.graph import Way as Way
 from .core.trace.graph import node_named as node_named
 from .core.trace.graph import operands_in as operands_in
+from .core.trace.merging import MergedTrace as MergedTrace
 from .core.trace.names import distinct as distinct
 from .core.trace.opening import open_trace as open_trace
+from .core.trace.outcomes import CALLED_OFF as CALLED_OFF
+from .core.trace.outcomes import was_received as was_received
 from .core.trace.pairing import Pairing as Pairing
 from .core.trace.pairing import shown_name as shown_name
 from .core.trace.pairing import split_side as split_side
+from .core.trace.reader import StoredTrace as StoredTrace
 from .core.verdict import Birth as Birth
 from .core.verdict import Cause as Cause
 from .core.verdict import Failure as Failure
