@@ -5,6 +5,7 @@ import sys
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import tensorstep as ts
@@ -111,3 +112,11 @@ def test_the_handler_of_an_error_from_an_untraced_call_is_named_as_unseen():
 class TracerSeen:
     def __deepcopy__(self, memo):
         return sys.gettrace()
+
+
+def test_the_block_sees_arrays_that_are_joined_by_index_or_taken_from_pandas():
+    column = pd.Series([1.0, 2.0])
+    with ts.watch() as run:
+        joined = np.r_[0, column.values]
+        assert {"a": 1}.values() and joined.size == 3
+    assert [tensor.op for tensor in run.snapshot().tensors] == ["values", "concatenate"]

@@ -16,6 +16,9 @@ from tensorstep.plugins.backends.numpy.calls import Kind
 
 Call = partial[Any]
 
+GLANCE = 8  # items of a list
+
+_USUAL = frozenset([np.ndarray, np.float64, np.float32])
 _NO_OPERANDS = (ModuleType, NoneType, list, dict, str, np.ufunc)
 
 
@@ -48,9 +51,16 @@ def involves_arrays(arguments: Sequence[Any]) -> bool:
     for argument in arguments:
         if isinstance(argument, NUMPY):
             return True
-        if type(argument) in (list, tuple) and argument and isinstance(argument[0], NUMPY):
+        if type(argument) in (list, tuple) and holds_arrays(argument):
             return True
     return False
+
+
+def holds_arrays(items: Sequence[Any]) -> bool:
+    """As far as a glance tells, which must not take longer for a longer list."""
+    if items and isinstance(items[0], NUMPY):
+        return True
+    return not _USUAL.isdisjoint(map(type, items[1:GLANCE]))
 
 
 def read_by_indexing(array: Array, index: Any, *value: Any) -> Sequence[Any] | None:

@@ -40,7 +40,7 @@ class NumpyValue(Value):
 
     def entire(self) -> "NumpyValue | None":
         if not isinstance(self.item, np.ndarray):
-            return self
+            return None if self.record.form[1] else self  # `tolist` gives elements of an array
         record = self.record  # its layout finds the view that it describes, if it is of a view
         source = record.layout() if record.layout else root_of(self.item)
         fits = source is not None and source.shape == record.form[1]

@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -21,6 +21,8 @@ NEVER_OPS = _names(  # among Python's builtins
     "next locals globals vars dir eval exec breakpoint list tuple dict set sorted reversed map "
     "filter open slice"
 )
+JOINERS = (type(np.r_), type(np.c_))  # indexing one is a call
+VALUES = operator.attrgetter("values")  # the one attribute that is an op: it makes an array
 _ROLES = {
     Role.ALLOCATE: _names("empty empty_like ndarray"),
     Role.CHECK: _names("isnan isinf isfinite isposinf isneginf isna isnull notna notnull"),
@@ -132,7 +134,9 @@ class Kinds:
     def __init__(self, is_users: Callable[[str], bool]) -> None:
         self._is_users = is_users
         self._known: dict[Any, Kind | None] = {}
-        self._lasting: dict[int, tuple[Kind | None, object]] = {}  # with what has that id
+        self._lasting: dict[int, tuple[Kind | None, object]] = {  # with what has that id
+            id(VALUES): (Kind("values", Role.MOVE, "pandas"), VALUES)
+        }
 
     def of(self, function: Any) -> Kind | None:
         """None for the user's own functions, whose ops are seen one by one."""
@@ -163,6 +167,8 @@ class Kinds:
 
     def _classify(self, function: Any) -> Kind | None:
         cls = type(function)
+        if function is type(np.r_).__getitem__:
+            return Kind("concatenate", Role.MOVE, "numpy", numpy=True)
         if cls is FunctionType and self._is_users(function.__code__.co_filename):
             return None
         named = cls in (FunctionType, _BUILT_IN, *_NAMED) or isinstance(function, type)
@@ -192,6 +198,10 @@ class Kinds:
         in_place_method = name in ("sort", "partition") and cls is not type(np.sort)
         first = writes or (is_numpy and (name in _WRITES_FIRST or in_place_method))
         return Kind(name + "_" * writes, role, package, first, is_numpy)
+
+
+def joining(joiner: Any, key: Any) -> partial[Any]:
+    return partial(joiner.__getitem__, key)
 
 
 _BUILT_IN = type(len)

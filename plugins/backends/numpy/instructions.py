@@ -7,8 +7,12 @@ import numpy as np
 
 from tensorstep.plugins.backends.numpy import interpreter
 from tensorstep.plugins.backends.numpy.arguments import Pending
+from tensorstep.plugins.backends.numpy.calls import JOINERS
 from tensorstep.plugins.backends.numpy.ops import Ops
 from tensorstep.plugins.backends.numpy.plainness import is_plain, is_plain_call
+
+_OUTSIDE = frozenset[int](), frozenset[int]()
+_INDEXED = (np.ndarray, *JOINERS)
 
 
 class Follower:
@@ -21,13 +25,20 @@ class Follower:
         loops = [loop for loop in layout.loops if loop.start > frame.f_lasti]
         self._loops = [a for a in loops if not any(b.start < a.start < b.stop for b in loops)]
         self._loop: range | None = None
-        self._quiet = range(0)  # offsets at which no iteration begins or ends
+        # The offsets at which no iteration begins or ends, and those of them that are no op.
+        self._quiet, self._idle = _OUTSIDE
+        self._insides: dict[range, tuple[frozenset[int], frozenset[int]]] = {}
+        for loop in self._loops:
+            inside = frozenset(loop[2::2])
+            self._insides[loop] = inside, inside.difference(layout.operations)
         self._fresh = False  # an iteration has begun, but may be only the test that ends the loop
         self._open: tuple[interpreter.Operation, Pending] | None = None
 
     def trace(self, frame: FrameType, event: str, argument: object) -> None:
         """Runs before every instruction, so most calls must do next to nothing."""
         offset = frame.f_lasti if event == "opcode" else -1
+        if offset in self._idle and not self._open:
+            return
         if self._open:
             opened, pending = self._open
             if offset == opened.offset:
@@ -60,10 +71,10 @@ class Follower:
             self._fresh = False
             loops.iterate()
         within = self._loop and not self._fresh
-        self._quiet = self._loop[1:] if self._loop and within else range(0)
+        self._quiet, self._idle = self._insides[self._loop] if self._loop and within else _OUTSIDE
 
 
 def _is_plain(operation: interpreter.Operation, items: list[Any]) -> bool:
     if operation.container is not None:
-        return not issubclass(type(items[operation.container]), np.ndarray)
-    return is_plain(*items[:2]) or is_plain_call(items[0], items[1:])
+        return not issubclass(type(items[operation.container]), _INDEXED)
+    return is_plain(items[0], items[-1]) or is_plain_call(items[0], items[1:])

@@ -17,6 +17,8 @@ from itertools import count
 from types import CodeType, FrameType, MethodDescriptorType
 from typing import Any
 
+from tensorstep.plugins.backends.numpy.calls import JOINERS, VALUES, joining
+
 SUPPORTED = sys.implementation.name == "cpython" and sys.version_info < (3, 14)
 
 _WORD = ctypes.sizeof(ctypes.c_void_p)
@@ -33,7 +35,7 @@ _INDEXED = {"BINARY_SUBSCR": 0, "STORE_SUBSCR": 1, "STORE_SLICE": 1}
 _MAKERS: dict[str, tuple[int, Callable[..., partial[Any]]]] = {
     "UNARY_NEGATIVE": (1, lambda a: partial(operator.neg, a)),
     "UNARY_INVERT": (1, lambda a: partial(operator.invert, a)),
-    "BINARY_SUBSCR": (2, lambda a, key: partial(operator.getitem, a, key)),
+    "BINARY_SUBSCR": (2, lambda a, key: _indexing(a, key)),
     "STORE_SUBSCR": (3, lambda value, a, key: partial(operator.setitem, a, key, value)),
     "STORE_SLICE": (
         4,
@@ -100,8 +102,11 @@ class Slots:
 
     def read(self, slots: range) -> list[Any]:
         """The objects in these slots, without the empty ones."""
-        addresses, objects = self._addresses, self._objects
-        return [objects[slot] for slot in slots if addresses[slot]]
+        found = []
+        for slot in slots:
+            if self._addresses[slot]:
+                found.append(self._objects[slot])
+        return found
 
 
 def _locals_address(frame: FrameType) -> int:
@@ -163,6 +168,8 @@ def _maker(now: dis.Instruction, names: tuple[str, ...]) -> tuple[int, Callable[
             return 2, partial(partial, getattr(operator, f"__{name}__"))
         case "COMPARE_OP":
             return 2, partial(partial, getattr(operator, _COMPARISONS[now.argval]))
+        case "LOAD_ATTR" if now.argval == "values" and "NULL" not in now.argrepr:
+            return 1, partial(partial, VALUES)
         case "CALL":
             return arg + 2, lambda *items: _call(items, names)
         case "CALL_KW":
@@ -170,6 +177,11 @@ def _maker(now: dis.Instruction, names: tuple[str, ...]) -> tuple[int, Callable[
         case "CALL_FUNCTION_EX":
             return 3 + (arg & 1), _unpacked_call
     return _MAKERS.get(now.opname)
+
+
+def _indexing(container: Any, key: Any) -> partial[Any]:
+    is_call = type(container) in JOINERS
+    return joining(container, key) if is_call else partial(operator.getitem, container, key)
 
 
 def _call(items: tuple[Any, ...], names: tuple[str, ...]) -> partial[Any] | None:

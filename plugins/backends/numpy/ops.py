@@ -4,8 +4,9 @@ import math
 import sys
 from collections.abc import Sequence
 from functools import partial
+from itertools import islice
 from threading import get_ident
-from types import FrameType, GeneratorType
+from types import FrameType
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,7 @@ from tensorstep.plugins.backends.numpy.arguments import (
 )
 from tensorstep.plugins.backends.numpy.arrays import NUMPY, Arrays, NumpyValue
 from tensorstep.plugins.backends.numpy.calls import Kind, Kinds
+from tensorstep.plugins.backends.numpy.detours import Detours
 from tensorstep.plugins.backends.numpy.leaving import Leaving
 from tensorstep.plugins.backends.numpy.loading import Instrumenter
 from tensorstep.plugins.backends.numpy.loops import Loops
@@ -36,6 +38,7 @@ from tensorstep.plugins.backends.numpy.routine import Routine
 from tensorstep.plugins.backends.numpy.threads import ThreadCount
 
 _WORTH_A_COPY = 1 << 16  # elements, of an operand that an op overwrites
+_MOST_RESULTS = 16  # of one call
 _UNSEEN_PACKAGES = ("pandas", "xarray", "polars", "dask", "cupy", "jaxlib", "tensorflow")
 
 
@@ -50,6 +53,7 @@ class Ops:
         self._leaving = Leaving(run, self.arrays)
         self._reporter = Reporter(run, self.arrays)
         self._routine = Routine(run, self.arrays, self._reporter)
+        self._detours = Detours(run, self.arrays)
         self._kinds = Kinds(run.sources.is_users)
         self._result_types: set[type] = set()
 
@@ -63,14 +67,12 @@ class Ops:
         try:
             if run.busy or (kind := self._kinds.of(call.func)) is None:
                 return None
-            if kind.routine and (pending := self._routine.begin(kind, call, frame)):
-                self.unfinished = pending
-                return pending
-            if run.window.values.held:
-                for operand in call.args:
-                    if type(operand) is np.ndarray:
-                        run.window.values.preserve(operand)
-            return self._begin(kind, call, frame)
+            pending = self._routine.begin(kind, call, frame) if kind.routine else None
+            if pending := pending or self._begin(kind, call, frame):
+                pending.since = run.count
+                if pending.site:
+                    self.unfinished = pending
+            return pending
         except Exception as error:
             self._give_up(frame, error)
             return None
@@ -110,7 +112,11 @@ class Ops:
     def _begin(self, kind: Kind, call: Call, frame: FrameType) -> Pending | None:
         arguments = arguments_of(call)
         if kind.ordinary and not PLAIN.following and not involves_arrays(arguments):
-            return Pending(kind, call, since=self._run.count)
+            return Pending(kind, call)
+        if (keeper := self._run.window.values).held:
+            for operand in call.args:
+                if type(operand) is np.ndarray:  # see `Routine._keep`
+                    keeper.preserve(operand)
         if kind.compiles:
             for argument in arguments:
                 self._instrumenter.restore(argument)
@@ -134,7 +140,7 @@ class Ops:
             arguments = read
         elif kind.shape_only or not involves_arrays(arguments):
             if not kind.creates(call.args, call.keywords):
-                return Pending(kind, call, since=self._run.count)
+                return Pending(kind, call)
             operands = self._reporter.operands(kind, arguments, frame, foreign=True)
             site = self._reporter.site(kind, _role(kind, call, operands), frame)
             if site.before:
@@ -146,8 +152,7 @@ class Ops:
             call = self._announce(call, Op(site, operands))
         if (target := target_of(kind, call)) is not None:
             operands = [_set_aside(x, site) if _is(x, target) else x for x in operands]
-        self.unfinished = Pending(kind, call, site, operands, target)
-        return self.unfinished
+        return Pending(kind, call, site, operands, target)
 
     def _announce(self, call: Call, op: Op) -> Call:
         """A scalar cannot be written into, so one that was replaced needs another call."""
@@ -165,11 +170,14 @@ class Ops:
             )
             return result
         if not (made := self._made(result, pending)):
+            if PLAIN.following:
+                self._detours.note(result, operands, kind.name)
             return result
         if site is None:  # its operands are of another framework, or Python's own
             operands = self._reporter.operands(kind, arguments_of(call), frame, foreign=True)
-            if any(type(argument) in (GeneratorType, map) for argument in call.args):
-                operands += self._reporter.yielded(pending.since)
+        if PLAIN.following:
+            operands = [*operands, *self._detours.sources(pending, operands, made)]
+        if site is None:
             if type(result) is float and _is_literal(kind, call, operands):
                 return result
             site = self._reporter.site(kind, _role(kind, call, operands), frame)
@@ -195,7 +203,10 @@ class Ops:
         elif isinstance(result, NUMPY):
             items = [result]
         elif isinstance(result, tuple | list) and pending.kind.package != "_operator":
-            items = [item for item in result[:16] if isinstance(item, np.ndarray)]
+            items = [item for item in result[:_MOST_RESULTS] if _counts(item, pending)]
+        elif isinstance(result, dict) and cls is not dict and pending.site:  # as SciPy gives
+            members = islice(dict.values(result), _MOST_RESULTS)
+            items = [item for item in members if _counts(item, pending)]
         elif cls not in self._result_types:
             self._result_types.add(cls)
             if self._run.value_of(result):
@@ -210,6 +221,12 @@ class Ops:
         where = self._run.sources.innermost(frame)
         line = f" at {where.file}:{where.line}" if where else ""
         self._run.alert(f"a NumPy op{line} could not be checked ({describe(error)[:200]})")
+
+
+def _counts(item: Any, pending: Pending) -> bool:
+    """Whether one of several results is a value of its own."""
+    is_spoilt = pending.site and isinstance(item, np.floating) and not math.isfinite(item)
+    return isinstance(item, np.ndarray) or bool(is_spoilt)
 
 
 def _role(kind: Kind, call: Call, operands: Sequence[Value | float]) -> Role:

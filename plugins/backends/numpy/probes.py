@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any
 
 from numpy import ndarray
 
+from tensorstep.plugins.backends.numpy.calls import JOINERS, joining
 from tensorstep.plugins.backends.numpy.plainness import PLAIN, is_plain, is_plain_call
 
 if TYPE_CHECKING:
@@ -53,7 +54,9 @@ class Probe:
 
     def index(self, container: Any, key: Any) -> Callable[[], Any]:
         call = partial(getitem, container, key)
-        return self._observed(call) if issubclass(type(container), ndarray) else call
+        if issubclass(type(container), ndarray):
+            return self._observed(call)
+        return self._observed(joining(container, key)) if type(container) in JOINERS else call
 
     def store(self, value: Any, container: Any, key: Any) -> Callable[[], Any]:
         """The arguments are in the order in which Python evaluates an assignment."""

@@ -14,13 +14,13 @@ from tensorstep.core.capture.sites import stack_key
 from tensorstep.core.dtypes import name_of
 from tensorstep.core.model import UNCHECKED, Array, Role
 from tensorstep.core.statistics import kinds_in
+from tensorstep.plugins.backends.numpy.arguments import GLANCE, holds_arrays
 from tensorstep.plugins.backends.numpy.arrays import Arrays, NumpyValue, plain, root_of
 from tensorstep.plugins.backends.numpy.calls import Kind
 
 _INPUT = Kind("input", Role.ENTER, "")
 _NUMBERS = (float, int, np.floating, np.integer)
 _MOST_FINITE_SCALARS = 64  # operands from one list
-_MOST_YIELDED = 256  # records in which the items of an iterator are looked for
 
 
 class Reporter:
@@ -57,18 +57,6 @@ class Reporter:
                 operands.append(value)
         return operands
 
-    def yielded(self, since: int) -> list[Value]:
-        """What an iterator gave a call: the followed values made in it that nothing else read."""
-        read: set[int] = set()
-        values: list[Value] = []
-        for record in reversed(self._run.window):
-            if record.id < since or len(values) == _MOST_YIELDED:
-                break
-            if record.taint is not None and record.id not in read:
-                values.append(Value(record))
-            read.update(source.id for source in record.inputs)
-        return values[::-1]
-
     def report(
         self,
         site: LiveSite,
@@ -103,7 +91,7 @@ class Reporter:
         return values
 
     def _operands_in_list(self, items: Sequence[Any], frame: FrameType) -> Iterator[Value]:
-        if not items or not isinstance(items[0], np.ndarray | np.number | float):
+        if not (holds_arrays(items) or (items and type(items[0]) is float) or self._follows(items)):
             return
         followed = self._arrays.followed_scalars
         brief = not followed and not isinstance(items[0], np.ndarray)
@@ -113,6 +101,9 @@ class Reporter:
             elif position < _MOST_FINITE_SCALARS or id(item) in followed:
                 record = self._arrays.record_of(item)
                 yield from [NumpyValue(record, item)] if record else ()
+
+    def _follows(self, items: Sequence[Any]) -> bool:
+        return not self._arrays.followed_scalars.keys().isdisjoint(map(id, items[:GLANCE]))
 
     def _value(self, item: Any, frame: FrameType) -> NumpyValue:
         """An array that was made out of sight enters the run here."""
