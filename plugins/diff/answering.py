@@ -90,12 +90,12 @@ def notes(a: Judge, b: Judge) -> Iterator[str]:
             "Record both runs with `--record values` to compare every element."
         )
     if reordered := int(np.count_nonzero(evidence == Evidence.REORDERED)):
-        yield f"In {counted(reordered, 'pair')} the order of the elements differs, so only statistics were compared."
+        yield f"In {counted(reordered, 'pair')} the elements are in another order, and not compared."
     for judge in (a, b):
         side = judge.side
         yield from (f"{side.label}: {warning}." for warning in side.trace.warnings)
         if lacking := int(np.count_nonzero(side.chosen & ~side.prints.known)):
-            yield f"{side.label} holds neither value nor statistics of {counted(lacking, 'tensor')}."
+            yield f"{side.label} holds no value or statistics of {counted(lacking, 'tensor')}."
         if left_out := int(np.count_nonzero(side.trace.left_out() & side.of_rank)):
             yield f"{side.label}: --watch or --exclude left out {counted(left_out, 'tensor')}."
         if not (a.faulty.any() or b.faulty.any()):
@@ -105,7 +105,7 @@ def notes(a: Judge, b: Judge) -> Iterator[str]:
 def _loose_ends(judge: Judge, with_pairs: bool) -> Iterator[str]:
     side = judge.side
     if with_pairs and len(rows := np.flatnonzero(judge.beyond & judge.links.twin)):
-        yield f"Of the same name but different, with no effect on what follows: {_names(side, rows)}."
+        yield f"These differ, with no effect on what follows: {_names(side, rows)}."
 
 
 def _names(side: Side, rows: Array) -> str:
@@ -134,12 +134,12 @@ def _are_related(a: Judge, b: Judge) -> bool:
     rich = side.chosen & side.is_rich & ((side.size >= FEW) | (a.links.error < 1e-5))
     agreeing = rich & a.links.paired & ~a.beyond
     different = len(np.unique(side.prints.high[agreeing][:1000]))
-    return different >= _RELATED or 0 < 0.3 * np.count_nonzero(rich) <= different
+    return different >= _RELATED or 0 < 0.3 * int(rich.sum()) <= different
 
 
 def _why_unpaired(a: Judge, b: Judge) -> str:
     return _other_batches(a, b) or (
-        "the runs seem unrelated. They share no names, and next to no inputs, parameters or results."
+        "the runs seem unrelated. They share no names, and next to no values."
     )
 
 

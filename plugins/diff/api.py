@@ -66,7 +66,7 @@ def compare(
         pairs = twins(ours, theirs)
         if len(pairs[0]):
             pairs = _in_common_steps(ours, theirs, pairs)
-        matcher = Matcher(ours, theirs, tolerance and tolerance.rtol)
+        matcher = Matcher(ours, theirs, tolerance.rtol if tolerance else None)
         matcher.match(pairs)
         judges = Judge(matcher.links[0], tolerance), Judge(matcher.links[1], tolerance)
         for judge, other in (judges, judges[::-1]):
@@ -81,7 +81,7 @@ def _sides(a: Trace, b: Trace, labels: tuple[str, str], rank: Ranks) -> tuple[Si
     held = [np.flatnonzero(np.bincount(trace.ranks())).tolist() for trace in (a, b)]
     if rank is None and min(map(len, held)) == 1 < max(map(len, held)):
         rank = min(held, key=len)[0]
-    sides = []
+    sides: list[Side] = []
     ranks = rank if isinstance(rank, tuple) else (rank, rank)
     for trace, label, wanted, there in zip((a, b), labels, ranks, held, strict=True):
         if wanted is not None and wanted not in there:
@@ -135,7 +135,7 @@ def _answer(matcher: Matcher, a: Judge, b: Judge, steps: tuple[int, int]) -> Com
         covered,
         notes,
         pairing,
-        _growth(a, parting, divergence and divergence.error),
+        _growth(a, parting, divergence.error if divergence else None),
     )
 
 

@@ -2,6 +2,7 @@
 
 import json
 from argparse import Namespace
+from collections import deque
 from pathlib import Path
 
 from tensorstep.core.errors import FINDING, MISUSE, TensorstepError
@@ -45,17 +46,17 @@ def on_paths(registry: Registry, args: Namespace) -> int:
     frontend = registry.frontend(args.ui or "plain")
     trace = open_trace(args.a, registry)
     trace.info["opened"] = args.a
-    session = Session(registry, trace, script=[_line(args), *(args.commands or ())])
-    if args.ui == "tui" and on_terminal() and not args.commands:
-        session = Session(registry, trace)
-        session.opening = [_line(args)]
-    session.interact(frontend)
+    session = Session(registry, trace, script=[_line(args)])
+    session.interact(registry.frontend("plain") if args.ui == "tui" else frontend)
     result = session.comparison and session.comparison.result
     if not isinstance(result, Comparison):
         return MISUSE
     if args.json:
         with output_file(str(args.json)) as file:
             file.write(json.dumps(result.as_json(), indent=2).encode() + b"\n")
+    if args.commands or (args.ui == "tui" and on_terminal()):
+        session.script, session.opening = args.commands and deque(args.commands), ["diff"]
+        session.interact(frontend)
     return MISUSE if session.failed else _STATUS[result.outcome]
 
 

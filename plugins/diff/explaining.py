@@ -30,7 +30,7 @@ def explain(matcher: Matcher, a: Judge, b: Judge, parting: Parting) -> tuple[Par
     cause, source = Origin.OP, given or parting
     if a.side.is_parameter[source.a] or b.side.is_parameter[source.b]:
         cause = Origin.PARAMETERS
-    elif given or a.side.is_source[source.a] and b.side.is_source[source.b]:
+    elif given or (a.side.is_source[source.a] and b.side.is_source[source.b]):
         cause = Origin.INPUTS
     judged = a.tolerance is None and cause is Origin.OP
     return parting, Divergence(
@@ -72,6 +72,8 @@ def _unlike_sources(a: Judge, b: Judge, parting: Parting) -> Parting | None:
         rows = side.walk(row, lambda at, side=side: side.is_copy[at] and not side.is_source[at])  # type: ignore[misc]
         unlike = judge.beyond | ~judge.links.paired & side.prints.known
         found.append([at for at in islice(rows, 50) if side.is_source[at] and unlike[at]])
+    if len(found[0]) != len(found[1]):  # one run has folded or packed its parameters
+        return None
     pairs = (Parting(row, other) for row in found[0] for other in found[1])
     return next((p for p in pairs if a.side.size[p.a] == b.side.size[p.b] > 1), None)
 

@@ -7,12 +7,13 @@ import numpy as np
 
 from tensorstep.core.errors import TensorstepError
 from tensorstep.core.model import Array, Role
-from tensorstep.plugins.diff.matching import Links
-from tensorstep.plugins.diff.rounding import Allowance, allowance, is_rescaled, margin
+from tensorstep.plugins.diff.matching import Evidence, Links
+from tensorstep.plugins.diff.rounding import Allowance, allowance, is_unlike_rounding, margin
 from tensorstep.plugins.diff.side import FEW
 
 _BLIND = 0.5  # where rounding may explain this much, agreement says nothing
 _SHARP = 1e-3  # an error below which even a few numbers do not agree by chance
+_LOOK_AHEAD = 2  # ops
 _DROP = 15  # an error so many times below the estimate has not been handed on
 _LONGEST_DETOUR = 20_000  # ops, within which the runs must meet again
 _LONGEST_LOSS = 16  # ops, for which a few numbers at the end can vouch
@@ -61,7 +62,9 @@ class Judge:
             for ours, theirs in zip(self.allowance[1:], other.allowance[1:], strict=True)
         )
         if self.tolerance is None:
-            self.beyond = (links.error > self.limit) | is_rescaled(links, self.expected)
+            self.beyond = (links.error > self.limit) | is_unlike_rounding(
+                links, self.expected, self.allowance.incoming
+            )
         elif self.tolerance.atol is None:
             self.beyond = links.excess > self.tolerance.rtol * self.side.prints.rms
         else:
@@ -158,21 +161,26 @@ class Judge:
         met = winding = False
 
         def apart(at: int) -> bool:
-            error = links.error[at]
+            error = self._lasting[at]
             if not self._may_meet[at] or error > limit:
                 return True
             # A coarse dtype leaves less room between rounding and what is still paired.
             coarse = winding and self._epsilon[at] > _SHARP / 2 and 4 * error <= links.error[row]
             gone = _DROP * error <= self.expected[at] or _DROP * error <= side.epsilon[at]
+            if links.evidence[at] == Evidence.STATISTICS:
+                gone &= 100 * error <= links.error[row] or error <= before
             return not (gone or coarse or self.tolerance or side.is_source[row])
 
         for at in side.walk(row, apart, forward=True):
             passed.append(at)
             met |= not apart(at)
             winding |= not met and links.partner[at] < 0 and side.is_rich[at]
-            is_result = links.twin[at] and not side.is_read[at] and not side.is_spare[at]
-            if len(passed) > _LONGEST_DETOUR or (is_result and links.error[at] > limit):
+            if len(passed) > _LONGEST_DETOUR:
                 return None
+            if not (side.is_read[at] or side.is_spare[at]) and (links.twin[at] or self._fits[at]):
+                lingers = apart(at) if self._may_meet[at] else links.error[at] > limit
+                if lingers and (links.twin[at] or side.is_rich[at]):
+                    return None
         return passed if met else None
 
     @cached_property
@@ -180,6 +188,15 @@ class Judge:
         """That of the coarser tensor of each pair."""
         theirs = self.links.other.epsilon[self.links.partner] * self.links.paired
         return np.asarray(np.maximum(self.side.epsilon, theirs))
+
+    @cached_property
+    def _lasting(self) -> Array:
+        """Statistics may agree by luck, so for them it is the largest error of the next few ops."""
+        links, side = self.links, self.side
+        errors = np.where(self._fits & side.is_rich & ~links.aside, links.error, 0)
+        for _ in range(_LOOK_AHEAD * (self.tolerance is None)):
+            np.maximum.at(errors, side.operands, errors[side.readers])
+        return np.where(links.evidence == Evidence.STATISTICS, errors, links.error)
 
     @cached_property
     def _may_meet(self) -> Array:

@@ -8,7 +8,7 @@ from tensorstep.core.model import NON_FINITE, UNCHECKED, Array
 from tensorstep.core.progress import counting
 from tensorstep.plugins.diff import fingerprints
 from tensorstep.plugins.diff.side import FEW, Side
-from tensorstep.plugins.diff.values import AS_IT_IS, Gaps, Layout, Values
+from tensorstep.plugins.diff.values import Gaps, Layout, Values
 
 NEAR = 0.3  # the largest error at which elements still show that two tensors correspond
 BEYOND_CHANCE = 2e-5  # statistics that are this close are of the same elements
@@ -89,7 +89,7 @@ class Matcher:
         error, excess = fingerprints.distance(a, rows, b, others), np.zeros(len(rows))
         if self._rtol is not None:
             excess = fingerprints.excess(a, rows, b, others, self._rtol)
-        return Gaps(error, *np.zeros((2, len(rows))), excess)
+        return Gaps(error, np.zeros(len(rows)), np.zeros(len(rows)), excess)
 
     def layout(self, row: int, other: int) -> tuple[Layout, float]:
         if (row, other) not in self._layouts:

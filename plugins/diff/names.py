@@ -58,13 +58,28 @@ def twins(a: Side, b: Side) -> tuple[Array, Array]:
     )
     unlike = named[ours] != theirs
     if unlike.any():
-        unlike &= named[_uncast(a)[ours]] != _uncast(b)[theirs]
-    alike[readers[unlike]] = False
+        ours, theirs = _uncast(a)[ours], _uncast(b)[theirs]
+        stand_ins = _stand_ins(a, b, named, ours[unlike], theirs[unlike])
+        named[stand_ins[0]], alike[stand_ins[0]] = stand_ins[1], True
+        alike[readers[unlike & (named[ours] != theirs)]] = False
     rows = np.flatnonzero(alike & a.chosen & b.chosen[named])
     made = np.count_nonzero(~a.is_source[rows])
     fewest = min(np.count_nonzero(side.chosen & ~side.is_source) for side in (a, b))
     rows = rows if made >= _LEAST_SHARED * fewest else rows[:0]
     return rows, named[rows]
+
+
+def _stand_ins(a: Side, b: Side, named: Array, ours: Array, theirs: Array) -> tuple[Array, Array]:
+    """Of operands that namesakes read in the same position, those with no namesakes of their own.
+
+    So a `relu` that has taken the place of a `tanh` is its twin.
+    """
+    taken = np.zeros(b.count, bool)
+    taken[named[named >= 0]] = True
+    free = (named[ours] < 0) & ~taken[theirs] & (a.size[ours] == b.size[theirs])
+    free &= (a.arity[ours] == 1) & (b.arity[theirs] == 1)
+    free &= named[a.first_operand[ours]] == b.first_operand[theirs]
+    return ours[free], theirs[free]
 
 
 def _uncast(side: Side) -> Array:

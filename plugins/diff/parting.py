@@ -74,11 +74,11 @@ class _Suspects:
         lost[rows] = judge.limit[rows] > np.maximum(self.links.reach(rows), 1e-9)
         first = found & ~side.reading(found)
         found &= ~side.spread(lost & first & side.is_rich, found, forward=True)
-        rich = found & side.is_rich
+        rich = found & side.is_rich & ~lost
         tiers = (
             rich & self._fed & ~self._regrouped(rich),
             rich,
-            found & side.has_role(Role.DECIDE),
+            found & self.ends & side.has_role(Role.DECIDE) & (judge.limit < NEAR),
         )
         rows = np.concatenate([np.flatnonzero(tier)[:_MOST_SUSPECTS] for tier in tiers])
         return list(dict.fromkeys(rows.tolist()))
@@ -173,8 +173,20 @@ def _first_alike(ours: _Suspects, theirs: _Suspects) -> Parting | None:
                 theirs.side.size[at] == size,
             ),
         )
-        return Parting(row, other)
+        return Parting(_unfolded(ours, row, theirs, other), _unfolded(theirs, other, ours, row))
     return None
+
+
+def _unfolded(ours: _Suspects, row: int, theirs: _Suspects, other: int) -> int:
+    """The batch norm after a row, if the other run has folded it into the op before."""
+    norms = [
+        [at for at in side.readers_of(start) if "batchnorm" in side.kind(at)]
+        for side, start in ((ours.side, row), (theirs.side, other))
+    ]
+    is_folded = (
+        norms[0] and not norms[1] and not theirs.links.paired[theirs.side.operands_of(other)].all()
+    )
+    return norms[0][0] if is_folded else row
 
 
 def _are_rivals(ours: _Suspects, row: int, theirs: _Suspects, other: int) -> bool:
@@ -184,6 +196,9 @@ def _are_rivals(ours: _Suspects, row: int, theirs: _Suspects, other: int) -> boo
         for suspects, at in ((ours, row), (theirs, other))
     )
     if summaries and ours.side.kind(row) != theirs.side.kind(other):
+        return False
+    # Weights that one run keeps packed have gradients and updates without partners.
+    if ours.side.is_training[row] and ours.side.size[row] != theirs.side.size[other]:
         return False
     return _shared(ours, row, theirs, other) > 0
 
@@ -197,9 +212,9 @@ def _first_faulty(ours: _Suspects, theirs: _Suspects) -> Parting | None:
         pairs.append(Parting(int(theirs.links.partner[theirs.fault]), theirs.fault))
     for row, other in sorted(pairs):
         is_twin = ours.links.twin[row] and ours.links.partner[row] == other
-        if not (is_twin or ours.side.is_source[row] or _shared(ours, row, theirs, other)):
-            if not (ours.ops_before(row) or theirs.ops_before(other)):
-                continue
+        has_roots = ours.ops_before(row) or theirs.ops_before(other) or ours.side.is_source[row]
+        if not (is_twin or has_roots or _shared(ours, row, theirs, other)):
+            continue
         if ours.side.kind(row) == theirs.side.kind(other):
             row = next(iter(ours.ops_before(row)), row)
             other = next(iter(theirs.ops_before(other)), other)

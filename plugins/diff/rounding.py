@@ -15,7 +15,8 @@ _TF32 = 2.0**-10  # in which accelerators multiply float32 matrices
 _LARGEST_GAIN = 1e9
 _DEEPEST_GAP = 24  # ops without a partner, through which an error is carried
 _SCATTER = 4  # pairs, over which an error is remembered where one measurement says little
-_ENOUGH_FOR_A_SLOPE = 64  # elements
+_MANY = 64  # elements, over which errors average out
+_NOISE = 0.25  # a tensor with this much error is rounding and little else
 
 
 class Family(IntEnum):
@@ -50,7 +51,8 @@ _KINDS = {
     Family.EXPONENTIAL: r"exp|exp2|expm1|(safe)?softmax|sinh|cosh",
     Family.ATTENTION: r".*attention(forcpu)?",
     Family.NORMALISATION: r".*(layer|batch|group|instance|rms)norm(legit.*)?|var|std|varmean",
-    Family.POLE: r"(real|true)?div(ide)?|addcdiv|reciprocal|rsqrt|log(2|10|1p)?|tan|a(rc)?(cos|sin)",
+    Family.POLE: r"(real|true)?div(ide)?|addcdiv|reciprocal|rsqrt|log(2|10|1p)?|tan"
+    r"|a(rc)?(cos|sin)",
     Family.SOLVER: r".*(solve|cholesky|lstsq|svd|eig).*|(linalg)?(p?inv|qr|lu|(slog)?det).*",
     Family.GENTLE: r".*(elu6?|pool.*|pad.*)|tanh|sigmoid|logistic|silu|swish|erfc?|sin|cos|abs|mean"
     r"|a?(max|min)(imum)?|clamp.*|clip|softplus|logsoftmax|logsumexp|to|tocopy|copy|cast|astype"
@@ -69,14 +71,18 @@ class Allowance(NamedTuple):
 def allowance(links: Links) -> Allowance:
     side, paired = links.side, links.paired & ~links.aside
     flow = _Flow(side, links.other)
-    # A few flips of a condition, as in where(x > 0, x, 0), cannot explain an error that is everywhere.
+    scattered = paired & ((links.evidence != Evidence.ELEMENTS) | (side.size < FEW))
+    averaged = scattered & (side.size >= _MANY) & ~side.is_training
+    # A few flips of a condition, as in where(x > 0, x, 0), explain no error that is everywhere.
     flips = (side.epsilon[side.operands] == 0) & ~paired[side.operands]
     flips &= side.size[side.operands] == side.size[side.readers]
-    flow.gain[flips & (links.breadth > FEW + side.size / 20)[side.readers]] = 0
+    broad = averaged | (links.breadth > FEW + side.size / 20)
+    if not side.has_value.any() and max(side.usual_epsilon, links.other.usual_epsilon) <= _FLOAT32:
+        broad |= ~paired & ~side.is_training
+    flow.gain[flips & broad[side.readers]] = 0
     measured = np.where(
         side.prints.fill | ~paired, 0, links.error
     )  # a mask's number is of no account
-    scattered = paired & ((links.evidence != Evidence.ELEMENTS) | (side.size < FEW))
     errors, plain = measured.copy(), measured.copy()  # with the ops' gains, and without
     guessed = flow.of(np.flatnonzero(scattered | ~paired))
     for turn in range(_DEEPEST_GAP):
@@ -88,7 +94,16 @@ def allowance(links: Links) -> Allowance:
         errors[rows] = np.fmax(measured[rows], weight * expected)
         plain[rows] = np.fmax(measured[rows], weight * np.maximum(incoming, flow.own[rows]))
     incoming, expected = flow.of(np.arange(side.count)).carry(errors, plain)
-    return Allowance(incoming, expected, expected * margin(incoming + flow.own))
+    limit = expected * margin(incoming + flow.own)
+    # Gradients and updates are sums that nearly cancel, with errors that gather in few elements.
+    limit[side.is_training] *= 2.5
+    # Statistics average most of an error away, though in float32 they add a little of their own.
+
+    limit[averaged] /= np.where(limit[averaged] < 1e-3, 6, 3)
+    summing = side.epsilon.clip(2.0**-52, _FLOAT32) * np.sqrt(side.size.clip(0, 1 << 17)) / 16
+    limit[scattered] += summing[scattered]
+    limit[expected > _NOISE] = np.inf
+    return Allowance(incoming, expected, limit)
 
 
 def margin(error: Array) -> Array:
@@ -96,11 +111,18 @@ def margin(error: Array) -> Array:
     return np.asarray(1.5 * np.clip(error, 1e-17, 1e-2) ** (-1 / 6))
 
 
-def is_rescaled(links: Links, expected: Array) -> Array:
-    """Rounding errs in both directions. A wrong epsilon or factor errs in one, and shows sooner."""
-    epsilon = np.maximum(links.side.epsilon, links.other.epsilon[links.partner])
-    beyond = links.slope > 4 * expected + 8 * np.maximum(epsilon, _FLOAT32 / 1000)
-    return np.asarray(beyond & (links.side.size >= _ENOUGH_FOR_A_SLOPE))
+def is_unlike_rounding(links: Links, expected: Array, incoming: Array) -> Array:
+    """Errors that are small as a whole, but show by their form.
+
+    Rounding errs in both directions, and a wrong epsilon or factor in one. Rounding touches
+    elements alike, so where the operands are equal it leaves no few of them far off.
+    """
+    side, prints = links.side, links.side.prints
+    epsilon = np.maximum(side.epsilon, links.other.epsilon[links.partner])
+    rescaled = links.slope > 4 * expected + 8 * np.maximum(epsilon, _FLOAT32 / 1000)
+    local = links.error * np.sqrt(side.size / links.breadth) * prints.rms / prints.peak
+    spiked = (incoming == 0) & (links.breadth > 0) & (local > 4 * expected * margin(expected))
+    return np.asarray((rescaled | spiked & links.twin) & (side.size >= _MANY) & (epsilon > 0))
 
 
 def _family(kind: str) -> Family:
@@ -156,7 +178,7 @@ class _Flow:
                     gain = np.fmax(shrinking, 1)
                 case Family.PRODUCT:
                     gain = np.where(side.arity[rows] == 2, self._product(edges, self._rms), 0)
-                    gain = np.fmax(gain / ours[edges], 1)
+                    gain = np.fmax(gain / ours[edges], np.where(side.arity[rows] > 2, 2, 1))
                 case Family.POWER:
                     gain = np.full(len(edges), 2.5)
                 case Family.CONTRACTION:

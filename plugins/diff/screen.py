@@ -82,7 +82,7 @@ def _evidence(divergence: Divergence, result: Comparison) -> Iterator[Line]:
         yield [f"The {divergence.cause} differ: ", ours, " in A and ", theirs, " in B."]
         yield from _size("They", operand)
     elif divergence.cause is not Origin.OP:
-        yield f"The {divergence.cause} differ: nothing in the runs computes these tensors from others."
+        yield f"The {divergence.cause} differ: these tensors are drawn or given, not computed."
     elif divergence.incoming is None:
         yield "The op itself differs: its operands are within the tolerance."
     else:

@@ -152,7 +152,14 @@ class Side:
     def is_source(self) -> Array:
         """Given to the computation, and not made by it. Some traces have no edges to tell by."""
         given = self.is_parameter | self.has_role(Role.ENTER)
-        return given | (self.arity == 0) & self.is_read
+        return np.asarray(given | (self.arity == 0) & self.is_read)
+
+    @cached_property
+    def is_training(self) -> Array:
+        """It comes after the forward pass of its step."""
+        later = self.trace.rows_where(lambda site: site.phase in (Phase.BACKWARD, Phase.OPTIMIZER))
+        latest = np.maximum.accumulate(np.where(later, self.step.astype(np.int64), -1))
+        return np.asarray(latest == self.step)
 
     @cached_property
     def is_random(self) -> Array:
@@ -172,7 +179,7 @@ class Side:
     @cached_property
     def is_spare(self) -> Array:
         """A further output that nothing reads, such as the mean that a normalisation saves."""
-        return (self.trace.columns["slot"] > 0) & ~self.is_read & (self.arity > 0)
+        return np.asarray((self.trace.columns["slot"] > 0) & ~self.is_read & (self.arity > 0))
 
     @cached_property
     def is_idle(self) -> Array:

@@ -10,6 +10,7 @@ import numpy as np
 
 from tensorstep.core.mapped import release
 from tensorstep.core.model import Array
+from tensorstep.core.trace.reader import StoredTrace
 from tensorstep.plugins.diff.side import Side
 
 _PIECE = 1 << 16  # elements
@@ -98,7 +99,7 @@ class Values:
             gaps = np.abs(x.astype(np.complex128) - y.astype(np.complex128))
             gaps = np.where(alike.reshape(-1), 0, np.nan_to_num(gaps, nan=np.inf, posinf=np.inf))
             if gaps[at := int(gaps.argmax())] > largest:
-                largest, found = gaps[at], (done + at, *_real(np.array([x[at], y[at]])).tolist())
+                largest, found = gaps[at], (done + at, float(_real(x)[at]), float(_real(y)[at]))
             done += len(x)
         shape = self._a.tensor(row).shape
         index = np.unravel_index(found[0], (done,) if shape is None else shape)
@@ -177,6 +178,9 @@ class Values:
 
 
 def _gather(side: Side, rows: Array) -> Array:
+    """The values of rows of one form, as the rows of a matrix."""
+    if isinstance(side.trace, StoredTrace):
+        return side.trace.gather(rows)
     return np.stack([side.trace.read(row, ...).reshape(-1) for row in rows.tolist()])
 
 

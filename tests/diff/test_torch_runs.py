@@ -1,0 +1,173 @@
+import copy
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from tensorstep.plugins.diff.api import diff
+
+both_kinds = pytest.mark.parametrize("values", [True, False], ids=["values", "statistics"])
+
+
+@pytest.fixture
+def model():
+    torch.manual_seed(0)
+    return nn.Sequential(
+        nn.Linear(16, 16), nn.LayerNorm(16), nn.GELU(), nn.Dropout(), nn.Linear(16, 4)
+    ).eval()
+
+
+@pytest.fixture
+def x():
+    return torch.randn(8, 16, generator=torch.Generator().manual_seed(1))
+
+
+def train(model, x, steps=3, rate=1e-2, clear=True, late=1.0, autocast=False):
+    optimizer = torch.optim.Adam(model.parameters(), rate)
+    for step in range(steps):
+        if clear:
+            optimizer.zero_grad()
+        with torch.autocast("cpu", enabled=autocast):
+            loss = F.cross_entropy(
+                model(x * (late if step == 2 else 1.0)), torch.arange(len(x)) % 4
+            )
+        loss.backward()
+        optimizer.step()
+
+
+@both_kinds
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float64])
+def test_a_cast_is_rounding(record, model, x, dtype, values):
+    cast = record(copy.deepcopy(model).to(dtype), x.to(dtype), values=values)
+    assert diff(record(model, x, values=values), cast).outcome == "same"
+
+
+def test_a_transposed_weight_is_named_with_its_op(record, model, x):
+    a = record(model, x)
+    model[0].weight.data = model[0].weight.data.T.contiguous()
+    result = diff(a, record(model, x))
+    found = result.divergence
+    assert (found.a.tensor, found.cause, found.operand.a.tensor) == (
+        "0/linear:0",
+        "parameters",
+        "0.weight",
+    )
+    assert "with the axes swapped" in str(result)
+
+
+@both_kinds
+def test_a_missing_eval_is_found_at_the_dropout(record, model, x, values):
+    a, b = record(model, x, values=values), record(model.train(), x, values=values)
+    assert diff(a, b).divergence.b.scope == diff(b, a).divergence.a.scope == "3"
+
+
+@both_kinds
+def test_a_tiny_epsilon_is_found_in_float32(record, model, x, values):
+    a = record(model, x, values=values)
+    model[1].eps = 1e-6
+    assert diff(a, record(model, x, values=values)).divergence.a.op == "layer_norm"
+
+
+def test_renamed_modules_pair_by_value(record, model, x):
+    other = nn.Sequential(nn.Sequential(*copy.deepcopy(model))).eval()
+    assert diff(record(model, x), record(other, x)).outcome == "same"
+    other[0][2] = nn.ReLU()
+    found = diff(record(model, x), record(other, x)).divergence
+    assert (found.a.tensor, found.b.tensor) == ("2/gelu:0", "0.2/relu:0")
+
+
+@both_kinds
+@pytest.mark.parametrize(
+    ("options", "phase", "step"),
+    [
+        ({"rate": 2e-2}, "optimizer", 0),
+        ({"clear": False}, "backward", 1),
+        ({"late": 1.01}, "forward", 2),
+    ],
+)
+def test_a_fault_in_training_has_its_phase_and_step(record, model, x, options, phase, step, values):
+    a = record(train, copy.deepcopy(model), x, values=values)
+    found = diff(a, record(train, model, x, values=values, **options)).divergence
+    assert (found.b.phase, found.b.step) == (phase, step)
+
+
+@both_kinds
+def test_training_under_autocast_is_rounding(record, model, x, values):
+    a = record(train, copy.deepcopy(model), x, values=values)
+    assert diff(a, record(train, model, x, autocast=True, values=values)).outcome == "same"
+
+
+@both_kinds
+@pytest.mark.parametrize("fill", [-1e4, -1e9, torch.finfo(torch.float32).min])
+def test_masks_may_use_any_number(compare, x, fill, values):
+    def attend(fill, diagonal=1):
+        hidden = torch.ones(8, 8, dtype=torch.bool).triu(diagonal)
+        return (x @ x.T / 16).masked_fill(hidden, fill).softmax(-1) @ x
+
+    first = lambda: attend(-torch.inf)  # noqa: E731
+    assert compare(first, lambda: attend(fill), values=values).outcome == "same"
+    assert compare(first, lambda: attend(fill, 2), values=values).divergence.a.op == "triu"
+
+
+@both_kinds
+def test_fused_and_written_out_attention_are_the_same(compare, x, values):
+    q, k, v = (part[None, None] for part in (x, x.flip(0), x.cos()))
+
+    def written_out(scale=0.25):
+        return ((q * scale) @ k.mT).softmax(-1) @ v
+
+    fused = lambda: F.scaled_dot_product_attention(q, k, v)  # noqa: E731
+    assert compare(fused, written_out, values=values).outcome == "same"
+    assert compare(fused, lambda: written_out(0.5), values=values).outcome == "differs"
+
+
+def test_weights_that_are_drawn_and_loaded_over_do_not_count(compare, model, x):
+    def load_and_run(seed):
+        torch.manual_seed(seed)
+        layer = nn.Linear(16, 16)
+        layer.load_state_dict(model[0].state_dict())
+        return layer(x).relu()
+
+    assert compare(lambda: load_and_run(1), lambda: load_and_run(2)).outcome == "same"
+
+
+def test_another_seed_gives_other_parameters(compare, x):
+    def draw_and_run(seed):
+        torch.manual_seed(seed)
+        return nn.Linear(16, 16)(x).relu()
+
+    found = compare(lambda: draw_and_run(1), lambda: draw_and_run(2)).divergence
+    assert (found.a.op, found.cause) == ("linear", "parameters")
+
+
+@both_kinds
+def test_other_step_counts_are_never_the_same(record, model, x, values):
+    a, b = (record(train, copy.deepcopy(model), x, steps, values=values) for steps in (2, 4))
+    for result in (diff(a, b), diff(b, a)):
+        assert result.outcome == "unknown"
+        assert "agree in the 2 steps that both have" in result.summary
+    result = diff(a, record(train, model, x, 4, rate=0.1, values=values))
+    assert result.outcome == "differs"
+    assert "has 2 steps" in result.notes[0]
+
+
+@both_kinds
+@pytest.mark.parametrize("renamed", [False, True])
+def test_other_batch_sizes_are_said(record, model, x, renamed, values):
+    other = nn.Sequential(copy.deepcopy(model)) if renamed else model
+    result = diff(record(model, x, values=values), record(other, x[:4].clone(), values=values))
+    assert result.outcome == "unknown"
+    assert "batch sizes differ" in result.summary
+
+
+@both_kinds
+def test_unrelated_runs_are_said(record, model, x, values):
+    other = record(nn.GRU(3, 5), torch.randn(7, 3), values=values)
+    result = diff(record(model, x, values=values), other)
+    assert (result.outcome, "unrelated" in result.summary) == ("unknown", True)
+
+
+def test_a_small_common_part_is_never_the_same(compare, model, x):
+    result = compare(lambda: model(x), lambda: train(model, x, steps=1))
+    assert result.outcome == "unknown"
