@@ -42,12 +42,15 @@ class Ending:
         if not fatal:
             return False
         if not self._reached.acquire(blocking=False):
-            return not run.paused
+            return not self._awaits_a_person()
         run.gap(f"the program was ended by SIGTERM in step {run.step}")
         run.signal = run.signal or Stop()
         run.settings.frontend = None
         self._conclude(run.signal)
         return False
+
+    def _awaits_a_person(self) -> bool:
+        return self._run.paused is not None and self._run.session.interactive
 
     def _conclude(self, error: BaseException | None) -> int:
         run = self._run

@@ -38,9 +38,10 @@ class JobEnding(Ending):
         self._chosen: int | None = getattr(settings.options, "rank", None)
         self._frontend = settings.frontend
         self._folder = settings.output and settings.output.absolute().parent
-        self._meeting = Meeting(self._folder or _common_ground(rank, report), rank)
+        self._meeting = _meet(rank, self._folder, report)
         self._overdue = False  # it was told to stop, and has not
         self._killed = False
+        self._match: Document | None = None  # what `-f` found, if it has yet to be shown
         if self._chosen != rank.number:
             settings.frontend, settings.show = None, self._mention
         super().__init__(run, report)
@@ -49,7 +50,9 @@ class JobEnding(Ending):
     def _mention(self, finding: Document) -> None:
         """The whole verdict comes at the end, which is far off only if the program keeps going."""
         verdict = self._run.outcome.verdict
-        if self._run.settings.keep_going and verdict and not was_received(verdict):
+        if not verdict:
+            self._match = self._match or finding
+        elif self._run.settings.keep_going and not was_received(verdict):
             place = verdict.culprit
             born = f" Born in {place.op} at {place.file}:{place.line}." if place else ""
             notice(verdict.headline + born)
@@ -75,7 +78,7 @@ class JobEnding(Ending):
         if not (fatal or self._overdue):
             return False
         if not self._reached.acquire(blocking=False):
-            return not run.paused
+            return not self._awaits_a_person()
         self._killed = not self._meeting.is_called_off
         if self._killed:
             run.gap(f"the program was ended by SIGTERM in step {run.step}")
@@ -97,7 +100,11 @@ class JobEnding(Ending):
         run.finish(error)
         own = run.outcome
         silent = isinstance(error, Stop) or (bystander and not own.verdict)
-        status = 0 if silent else own_status(error)
+        if isinstance(error, TensorstepError):
+            notice(describe(error))
+            status = MISUSE
+        else:
+            status = 0 if silent else own_status(error)
         try:
             if run.signal or (own.verdict and status):
                 meeting.call_off()
@@ -111,6 +118,8 @@ class JobEnding(Ending):
             self._announce()
         finally:
             meeting.leave()
+        if _has_finding(run.outcome) and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, signal.SIG_IGN)  # torchrun's, once any rank has exited
         return self._status(status)
 
     def _take_part(self, own: Outcome) -> bool:
@@ -134,7 +143,10 @@ class JobEnding(Ending):
             show(run.ending())  # it has ended too late to be counted
             return True
         run.outcome = merged
-        culprit = merged.verdict and merged.verdict.culprit
+        if self._match and merged.match and merged.match.rank == self._rank.number:
+            notice(f"on rank {self._rank.number}:")
+            show(self._match)
+        culprit = merged.verdict.culprit if merged.verdict else merged.match
         # Only after a stop is the culprit's rank sure to be still here.
         if (culprit.rank == self._rank.number) if culprit and called_off else reports:
             self._run_the_commands()
@@ -160,11 +172,13 @@ class JobEnding(Ending):
             run.pause()
 
 
-def _common_ground(rank: Rank, report: Path | None) -> Path:
-    """Several machines share no temporary folder, but may share the report's."""
-    if report and len(rank.neighbours) < rank.size and os.access(report.parent, os.W_OK):
-        return report.parent
-    return Path(tempfile.gettempdir())
+def _meet(rank: Rank, traces: Path | None, report: Path | None) -> Meeting:
+    """Several machines share no temporary folder, but may share that of an output."""
+    spread = len(rank.neighbours) < rank.size
+    if shared := traces or (report.parent if report and spread else None):
+        with suppress(TensorstepError):  # such as a file system without locks
+            return Meeting(shared, rank)
+    return Meeting(Path(tempfile.gettempdir()), rank)
 
 
 def _has_finding(outcome: Outcome) -> bool:

@@ -44,9 +44,11 @@ def run_program(registry: Registry, args: Namespace, frontend: Callable[[Session
 def _ending(run: Run, report: Path | None) -> Ending:
     if (rank := run.settings.rank) is None:
         return Ending(run, report)
-    from tensorstep.frontends.job_ending import JobEnding
-
     try:
+        if os.name != "posix":
+            raise TensorstepError("the ranks of a job need POSIX; `-p no:ranks` runs each alone")
+        from tensorstep.frontends.job_ending import JobEnding
+
         return JobEnding(run, report, rank)
     except TensorstepError:
         run.finish(Stop())

@@ -1,5 +1,6 @@
 """`--keep-last`: holds the latest steps in memory, and writes the trace file when it matters."""
 
+import math
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -100,7 +101,8 @@ class LastSteps:
             self._pieces.append(_Piece(first, step, sites, forms, packed, sources))
             self._room, self._saved = self._room - _ROW * len(records), None
             # What follows the last update may turn out to be no step, so one more is held.
-            while self._pieces[0].step < step - self._count:
+            oldest = self._oldest_of(self._count + 1, step)
+            while self._pieces[0].step < oldest:
                 self._drop_piece()
             self._make_room()
             if self._final_step is not None:
@@ -119,6 +121,11 @@ class LastSteps:
                 return None
             ids = self._save(finished=False) if self._saved is None else self._saved
             return {number: row for row, number in enumerate(ids.tolist())}
+
+    def _oldest_of(self, count: int, last: float) -> int:
+        """Of so many steps up to the last. Those that were not traced do not count."""
+        steps = sorted({piece.step for piece in self._pieces if piece.step <= last})
+        return min(steps[-count:], default=0)
 
     def _drop_piece(self) -> None:
         self._room += _ROW * len(self._pieces.popleft().sites)
@@ -142,10 +149,8 @@ class LastSteps:
             self._drop_blob() if self._blobs else self._drop_piece()
 
     def _save(self, *, finished: bool) -> Array:
-        last = self._pieces[-1].step if self._pieces else 0
-        if finished:
-            last = min(last, self._outcome.steps - 1)
-        pieces = [piece for piece in self._pieces if piece.step > last - self._count]
+        oldest = self._oldest_of(self._count, self._outcome.steps - 1 if finished else math.inf)
+        pieces = [piece for piece in self._pieces if piece.step >= oldest]
         draft = self._path.with_name(f".{self._path.name}.part")
         writer = self._open_file(draft)
         try:

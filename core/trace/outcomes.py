@@ -73,8 +73,12 @@ def _verdict(outcomes: Mapping[int, Outcome]) -> Verdict | None:
     if not cases:
         return None
     verdict = min(cases, key=lambda case: case.urgency).verdict
-    if (place := verdict.culprit) is None or was_received(verdict):
+    if was_received(verdict):
         return verdict
+    if (place := verdict.culprit) is None:  # no op was traced
+        harmed = name_ranks(case.harmed for case in cases if case.verdict.step == verdict.step)
+        doubt = f" It showed on {harmed}, and may have been born on any rank."
+        return replace(verdict, headline=verdict.headline + doubt)
     lines = defaultdict(set)  # of births in the same step
     for other in (case.verdict.culprit for case in cases if not was_received(case.verdict)):
         if other and other.step == place.step:

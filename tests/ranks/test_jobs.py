@@ -112,6 +112,18 @@ def test_only_the_chosen_rank_pauses(jobs):
     assert "score 2.0" in ended.out
 
 
+def test_a_match_is_shown_once(jobs):
+    ended = jobs.run("-f has_inf_or_nan train.py ddp")
+    assert (ended.statuses, ended.outcome["match"]["rank"]) == ([3, 3], 0)
+    assert ended.err.count("tensorstep: on rank 0:") == 1 and "has_inf_or_nan" in ended.err
+
+
+def test_without_tracing_no_rank_is_blamed(jobs):
+    ended = jobs.run("--fast train.py ddp forward@1")
+    assert (ended.statuses, ended.culprit) == ([3, 3], None)
+    assert "may have been born on any rank" in ended.err and "--from-step 3" in ended.err
+
+
 def test_commands_run_once_and_on_the_culprits_rank(jobs):
     ended = jobs.run("-c why -c nonsense train.py ddp forward@1")
     assert ended.statuses == [3, 2] and ended.out.count("It was born on rank 1.") == 1
@@ -148,9 +160,9 @@ def test_under_torchrun_a_fault_on_rank_1_names_its_line_and_ends_both(jobs, she
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     torchrun = "-m torch.distributed.run --nproc-per-node 2 --local-addr 127.0.0.1"
     torchrun += " --rdzv-backend c10d --rdzv-endpoint 127.0.0.1:0"
-    ours = "-m tensorstep run -o out --json outcome.json train.py ddp forward@1"
+    ours = "-m tensorstep run -o out --json outcome.json -c why train.py ddp forward@1"
     ran = shell.python(*torchrun.split(), *ours.split())
     culprit = json.loads((jobs.folder / "outcome.json").read_text())["culprit"]
     assert (culprit["rank"], culprit["line"]) == (1, jobs.line("forward"))
-    assert ran.status == 1 and "exitcode: 3" in ran.err and ran.err.count("Born in") == 1
-    assert "1 2 " in ran.out and " 3 " not in ran.out
+    assert ran.status == 1 and ran.err.count("exitcode  : 3") == 2 and ran.err.count("Born in") == 1
+    assert "1 2 " in ran.out and "0 3 0x" not in ran.out and "born on rank 1" in ran.out

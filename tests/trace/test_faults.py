@@ -1,6 +1,7 @@
 """Seeded round trips, and files that were killed, cut, damaged or made to mislead."""
 
 import resource
+import signal
 import struct
 
 import numpy as np
@@ -114,33 +115,10 @@ def test_every_byte_flipped(sample):
         assert warnings or (whole[at] == 0 and values == INTACT)  # or it was padding
 
 
-def test_killed_at_random_moments(shell):
-    program = """
-        import os, random, signal, time, numpy as np, tensorstep as ts
-        def work(path, ready):
-            signal.alarm(20)
-            with ts.record(path, values=True):
-                x = np.zeros(5000)
-                for step in range(10**9):
-                    x = x + 1
-                    if step == 2:
-                        os.write(ready, b".")
-        random.seed(0)
-        for number in range(8):
-            wait, ready = os.pipe()
-            if not (child := os.fork()):
-                work(f"{number}.tstep", ready)
-            os.close(ready)
-            os.read(wait, 1)
-            time.sleep(random.uniform(0, 0.01))
-            os.kill(child, signal.SIGKILL)
-            os.waitpid(child, 0)
-    """
-    assert shell.python(shell.write("killer.py", program)).status == 0
-    for number in range(8):
-        trace = ts.open(shell.folder / f"{number}.tstep")
+def test_killed_at_random_moments(killed):
+    for trace in killed(signal.SIGKILL):
         sums = trace.executions("add:0")
-        assert len(sums) >= 2 and "unfinished" in trace.warnings[0]
+        assert len(sums) >= 5 and "unfinished" in trace.warnings[0]
         assert all((t.value() == step).all() for step, t in enumerate(sums, 1))
 
 

@@ -96,6 +96,18 @@ def test_the_steps_before_harm_are_written_at_once_and_kept(path):
         assert np.isnan(trace.at(trace.outcome.verdict.culprit).value()).all()
 
 
+def test_steps_that_were_not_traced_do_not_count(path):
+    import torch
+
+    weight = torch.ones(1, requires_grad=True)
+    optimizer = torch.optim.SGD([weight], 0.01)
+    with ts.record(path, keep_last=3, every=4):
+        for _ in range(18):
+            weight.sqrt().backward()
+            optimizer.step()
+    assert {tensor.step for tensor in ts.open(path)} == {8, 12, 16}
+
+
 def test_memory_does_not_grow_with_the_run(tmp_path):
     def peak(steps):
         tracemalloc.start()
@@ -139,30 +151,8 @@ def test_however_the_program_ends_its_last_steps_are_there(shell, monkeypatch, h
         assert ran.outcome["gaps"] == ["the program was ended by SIGTERM in step 20"]
 
 
-def test_sigterm_at_any_moment_of_a_recorded_block_leaves_whole_steps(shell):
-    program = """
-        import os, random, signal, time, numpy as np, tensorstep as ts
-        def work(path, ready):
-            signal.alarm(20)
-            with ts.record(path, values=True, keep_last=3):
-                x = np.zeros(3)
-                for step in range(10**9):
-                    x = x + 1
-                    if step == 5:
-                        os.write(ready, b".")
-        random.seed(0)
-        for number in range(8):
-            wait, ready = os.pipe()
-            if not (child := os.fork()):
-                work(f"{number}.tstep", ready)
-            os.read(wait, 1)
-            time.sleep(random.uniform(0, 0.02))
-            os.kill(child, signal.SIGTERM)
-            print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), flush=True)
-    """
-    assert shell.python(shell.write("killer.py", program)).out == "-15\n" * 8
-    for number in range(8):
-        trace = ts.open(shell.folder / f"{number}.tstep")
+def test_sigterm_at_any_moment_of_a_recorded_block_leaves_whole_steps(killed):
+    for trace in killed(signal.SIGTERM, keep_last=3):
         assert "SIGTERM" in trace.outcome.gaps[0] and len(trace.tensors) == 3
         assert all(t.value()[0] == t.step + 1 for t in trace.tensors[:2])
 

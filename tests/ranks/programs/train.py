@@ -61,7 +61,7 @@ bests = [torch.empty(()) for _ in range(dist.get_world_size())]
 dist.all_gather(bests, best)
 dist.all_reduce(score)
 if rank == 0:
-    sys.stdout.write(f"score {score.item()} {torch.stack(bests)}\n")
+    print(f"score {score.item()} {torch.stack(bests)}\n", end="")
 else:
-    sys.stdout.write(f"done {torch.ones(1).sum().item()}\n")
+    print(f"done {torch.ones(1).sum().item()}\n", end="")
 dist.destroy_process_group()
