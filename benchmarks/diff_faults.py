@@ -41,7 +41,24 @@ FAULTS = {
         ("recurrent", "layer norm epsilon", "norm head"),
         ("recurrent", "dropout left on", "drop feed recur"),
     ],
-    "second": [],
+    # These were written after the tolerances had been fixed.
+    "second": [
+        ("cnn", "average pooling", "pool conv2 skip"),
+        ("cnn", "padding on one side", "conv2 bn2"),
+        ("cnn", "batch statistics", "bn2 skip"),
+        ("cnn", "skip subtracted", "skip act2"),
+        ("cnn", "gelu for silu", "act2 mean"),
+        ("transformer", "large epsilon", "second.norm1 second.qkv"),
+        ("transformer", "scaled by the width", "second.attend second.merge"),
+        ("transformer", "mask off by one", "second.attend second.merge"),
+        ("transformer", "heads reversed", "second.merge second.out"),
+        ("transformer", "relu for gelu", "second.act second.down"),
+        ("recurrent", "forget bias added", "lstm feed recur"),
+        ("recurrent", "wrong first state", "recur blend"),
+        ("recurrent", "transposed gate", "gate squash"),
+        ("recurrent", "hard sigmoid", "squash blend"),
+        ("recurrent", "gate inverted", "blend recur"),
+    ],
 }
 
 

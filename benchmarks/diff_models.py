@@ -25,12 +25,20 @@ class CNN(nn.Module):
         self.conv1 = nn.Conv2d(3, 16, 3, padding=1)
         self.bn1 = nn.BatchNorm2d(16, eps=1e-3 if fault == "batch norm epsilon" else 1e-5)
         self.act1 = nn.LeakyReLU(0.1) if fault == "leaky relu" else nn.ReLU()
-        self.pool = nn.MaxPool2d(2)
+        self.pool = nn.AvgPool2d(2) if fault == "average pooling" else nn.MaxPool2d(2)
         mode = "reflect" if fault == "reflected padding" else "zeros"
         self.conv2 = nn.Conv2d(16, 16, 3, padding=1, padding_mode=mode)
+        if fault == "padding on one side":
+            self.conv2.forward = lambda x, c=self.conv2: F.conv2d(
+                F.pad(x, (0, 2, 0, 2)), c.weight, c.bias
+            )
         self.bn2 = nn.BatchNorm2d(16)
-        self.skip = Op(torch.add)
-        self.act2 = nn.SiLU()
+        if fault == "batch statistics":
+            self.bn2.forward = lambda x, bn=self.bn2: F.batch_norm(
+                x, None, None, bn.weight, bn.bias, True
+            )
+        self.skip = Op(torch.sub if fault == "skip subtracted" else torch.add)
+        self.act2 = nn.GELU() if fault == "gelu for silu" else nn.SiLU()
         self.mean = Op(lambda x: x.mean((2, 3)))
         self.drop = Op(lambda x: F.dropout(x, 0.2, training=fault == "dropout left on"))
         self.head = nn.Linear(16, 10)
@@ -44,17 +52,25 @@ class CNN(nn.Module):
 class Block(nn.Module):
     def __init__(self, fault):
         super().__init__()
-        self.norm1 = nn.LayerNorm(WIDTH)
+        self.norm1 = nn.LayerNorm(WIDTH, eps=0.1 if fault == "large epsilon" else 1e-5)
         self.qkv = nn.Linear(WIDTH, 3 * WIDTH)
-        causal = fault != "no causal mask"
-        self.attend = Op(lambda *qkv: F.scaled_dot_product_attention(*qkv, is_causal=causal))
+        options = {"is_causal": fault != "no causal mask"}
+        if fault == "scaled by the width":
+            options["scale"] = WIDTH**-0.5
+        if fault == "mask off by one":
+            options = {"attn_mask": torch.ones(LENGTH, LENGTH, dtype=torch.bool).tril(1)}
+        self.attend = Op(lambda *qkv: F.scaled_dot_product_attention(*qkv, **options))
         order = (0, 2, 3, 1) if fault == "heads interleaved" else (0, 2, 1, 3)
         self.merge = Op(lambda x: x.permute(order).reshape(-1, LENGTH, WIDTH))
+        if fault == "heads reversed":
+            self.merge = Op(lambda x: x.flip(1).permute(order).reshape(-1, LENGTH, WIDTH))
         self.out = nn.Linear(WIDTH, WIDTH)
         self.skip1 = Op(torch.add)
         self.norm2 = nn.LayerNorm(WIDTH, eps=1e-3 if fault == "layer norm epsilon" else 1e-5)
         self.up = nn.Linear(WIDTH, 4 * WIDTH)
         self.act = nn.GELU("tanh" if fault == "tanh gelu" else "none")
+        if fault == "relu for gelu":
+            self.act = nn.ReLU()
         self.down = nn.Linear(4 * WIDTH, WIDTH)
         self.skip2 = Op(torch.add)
 
@@ -94,14 +110,17 @@ class Recurrent(nn.Module):
         self.join = Op(torch.add)
         self.act = nn.ReLU() if fault == "relu for tanh" else nn.Tanh()
         self.gate = nn.Linear(WIDTH, WIDTH)
-        self.squash = nn.Sigmoid()
+        self.squash = nn.Hardsigmoid() if fault == "hard sigmoid" else nn.Sigmoid()
         self.blend = Op(lambda old, new, z: z * old + (1 - z) * new)
+        if fault == "gate inverted":
+            self.blend = Op(lambda old, new, z: z * new + (1 - z) * old)
+        self.start = 0 if fault == "wrong first state" else -1
         self.norm = nn.LayerNorm(WIDTH, eps=1e-3 if fault == "layer norm epsilon" else 1e-5)
         self.head = nn.Linear(WIDTH, 5)
 
     def forward(self, x):
         sequence = self.drop(self.lstm(self.project(x))[0])
-        state = sequence[:, -1]
+        state = sequence[:, self.start]
         for item in sequence.unbind(1):
             new = self.act(self.join(self.feed(item), self.recur(state)))
             state = self.blend(state, new, self.squash(self.gate(new)))
@@ -128,6 +147,8 @@ def build(name, fault=None, seed=0):
     if fault == "gates swapped":
         for value in model.lstm.parameters():
             value.copy_(value.view(4, -1)[[1, 0, 2, 3]].view_as(value))
+    if fault == "forget bias added":
+        model.lstm.bias_ih_l0[WIDTH : 2 * WIDTH] += 1
     if name == "transformer":
         return model, torch.randint(VOCABULARY, (4, LENGTH))
     return model, torch.randn((4, 3, 12, 12) if name == "cnn" else (4, 6, 8))
@@ -137,4 +158,5 @@ TRANSPOSED = {
     ("cnn", "transposed weight"): "conv2.weight",
     ("transformer", "transposed weight"): "second.out.weight",
     ("recurrent", "transposed weight"): "recur.weight",
+    ("recurrent", "transposed gate"): "gate.weight",
 }

@@ -164,6 +164,9 @@ class Matcher:
         gaps = np.array(self.by_statistics(*ends))
         evidence = np.where(valued, Evidence.REORDERED, Evidence.STATISTICS)
         direct = valued & ((len(rows) > _MOST_SEARCHED) | links.twin[rows])
+        direct &= (
+            distances <= np.maximum(side.epsilon[rows], other.epsilon[others]) + 5 * BEYOND_CHANCE
+        )
         direct[direct] = self.same_shape(ends[0][direct], ends[1][direct])
         measured = np.array(self.values.gaps(ends[0][direct], ends[1][direct]))
         close = measured[0] <= links.reach(rows[direct], others[direct]) / 10

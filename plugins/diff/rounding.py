@@ -14,6 +14,7 @@ _FLOAT32 = 2.0**-23  # narrower dtypes accumulate in it
 _TF32 = 2.0**-10  # in which accelerators multiply float32 matrices
 _LARGEST_GAIN = 1e9
 _DEEPEST_GAP = 24  # ops without a partner, through which an error is carried
+_MOST_GAINED = 1000  # on the way through them, in a forward pass
 _SCATTER = 4  # pairs, over which an error is remembered where one measurement says little
 _MANY = 64  # elements, over which errors average out
 _NOISE = 0.25  # a tensor with this much error is rounding and little else
@@ -91,8 +92,13 @@ def allowance(links: Links) -> Allowance:
         rows = guessed.rows
         weight = np.where(paired[rows], 0.7, 1.0) * ~side.prints.fill[rows]
         incoming, expected = guessed.carry(errors, plain)
+        incoming = np.where(flow.jumps[rows], expected, np.maximum(incoming, flow.own[rows]))
+        # Each estimate errs on the safe side, so a chain of them would explain anything.
+        expected = np.where(
+            side.is_training[rows], expected, np.fmin(expected, _MOST_GAINED * incoming)
+        )
         errors[rows] = np.fmax(measured[rows], weight * expected)
-        plain[rows] = np.fmax(measured[rows], weight * np.maximum(incoming, flow.own[rows]))
+        plain[rows] = np.fmax(measured[rows], weight * incoming)
     incoming, expected = flow.of(np.arange(side.count)).carry(errors, plain)
     limit = expected * margin(incoming + flow.own)
     # Gradients and updates are sums that nearly cancel, with errors that gather in few elements.
@@ -120,6 +126,9 @@ def is_unlike_rounding(links: Links, expected: Array, incoming: Array) -> Array:
     side, prints = links.side, links.side.prints
     epsilon = np.maximum(side.epsilon, links.other.epsilon[links.partner])
     rescaled = links.slope > 4 * expected + 8 * np.maximum(epsilon, _FLOAT32 / 1000)
+    rescaled |= (
+        (links.slope > 1.5 * expected + epsilon / 2) & (epsilon > _TF32 / 2) & ~side.is_training
+    )
     local = links.error * np.sqrt(side.size / links.breadth) * prints.rms / prints.peak
     spiked = (incoming == 0) & (links.breadth > 0) & (local > 4 * expected * margin(expected))
     return np.asarray((rescaled | spiked & links.twin) & (side.size >= _MANY) & (epsilon > 0))
@@ -141,8 +150,8 @@ class _Flow:
         family[decides & (family != Family.ORDER)] = Family.JUMP
         family[(family == Family.ORDER) & (side.epsilon > 0)] = Family.GENTLE  # the sorted values
         family[(family == Family.JUMP) & ~side.reading(side.epsilon > 0)] = Family.GENTLE
-        self.family = family
-        self._rms = np.where(prints.fill, 0, prints.rms)
+        self.family, self.jumps = family, np.isin(family, [Family.JUMP, Family.ORDER])
+        self._rms = np.where(prints.fill, 0, np.maximum(prints.rms, prints.masked))
         self._terms = np.maximum(side.size[side.first_operand] / prints.size, 1)  # of each element
         self.gain = np.nan_to_num(self._gains(), nan=1.0).clip(0, _LARGEST_GAIN)
         self.gain[~(prints.known[side.readers] & prints.known[side.operands])] = 4
@@ -240,7 +249,7 @@ class _Part:
         self._readers = (np.cumsum(wanted) - 1)[side.readers[edges]]
         self._operands, self._gain = side.operands[edges], flow.gain[edges]
         self._inner, self._own = flow.inner[side.readers[edges]], flow.own[rows]
-        self._jumps = np.flatnonzero(np.isin(flow.family[rows], [Family.JUMP, Family.ORDER]))
+        self._jumps = np.flatnonzero(flow.jumps[rows])
         jumps = rows[self._jumps]
         ordered = flow.family[jumps] == Family.ORDER
         self._rivals = np.where(ordered, side.prints.size[side.first_operand[jumps]], 1)

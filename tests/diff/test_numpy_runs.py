@@ -151,8 +151,18 @@ def test_extreme_and_complex_numbers(compare, scale):
     assert compare(lambda: (x + x) * 3, lambda: (x + x) * 3.001).outcome == "differs"
 
 
+def test_one_wrong_element_is_not_lost_among_many(compare):
+    def write(factor):
+        y = np.sin(np.arange(1e6, dtype=np.float32))
+        return y * factor
+
+    ones = np.ones(10**6, np.float32)
+    nearly = np.where(np.arange(10**6) == 77, np.float32(1.001), ones)
+    assert compare(lambda: write(ones), lambda: write(nearly)).divergence.index == (77,)
+
+
 def test_a_large_tensor_is_compared_to_its_end(record):
-    x = RANDOM.normal(size=(3, 300, 300)).astype(np.float32)
+    x = np.random.default_rng(1).normal(size=(3, 300, 300)).astype(np.float32)
     other = x.copy()
     other[2, 299, [298, 299]] = x[2, 299, [299, 298]]
     found = diff(record(lambda: x * 2), record(lambda: other * 2)).divergence
