@@ -61,6 +61,10 @@ class Post(ABC):
 
 
 class Sentry(ABC):
+    def when_free(self, action: Callable[[], object]) -> None:
+        """Call it as soon as the framework's tracer may come or go."""
+        action()
+
     @abstractmethod
     def close(self) -> None:
         """Leave the framework as it was found."""

@@ -3,13 +3,13 @@
 import builtins
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
 from tensorstep.core.capture.custody import NoReplayError
 from tensorstep.plugins.guard.reach import Reach, names_in
-from tensorstep.plugins.guard.snapshot import Snapshot
+from tensorstep.plugins.guard.snapshot import Snapshot, aside
 
 _MOST = 1024  # draws of one call
 
@@ -28,7 +28,10 @@ class Draws:
         self._snapshot_of = snapshot_of
         self._draws: list[_Draw] = []
 
-    def recording(self) -> Any:
+    def recording(self) -> AbstractContextManager[None]:
+        if not self._namespaces:
+            return nullcontext()
+
         def draw(*arguments: Any) -> Any:
             item, error = None, None
             try:
@@ -43,16 +46,17 @@ class Draws:
 
         return self._in_place_of_next(draw)
 
-    def repeating(self) -> Any:
+    def repeating(self) -> AbstractContextManager[None]:
         remaining = self._draws[::-1]
 
         def draw(*arguments: Any) -> Any:
             if not remaining:
                 raise NoReplayError("it drew more items with next() than the call had")
             taken = remaining.pop()
-            taken.after.restore_random()
-            taken.after.restore_variables()
-            taken.after.restore_tensors()
+            with aside():
+                taken.after.restore_random()
+                taken.after.restore_variables()
+                taken.after.restore_tensors()
             if taken.error:
                 raise taken.error
             return taken.item

@@ -25,13 +25,14 @@ from tensorstep.plugins.guard.inquiry import Inquiry
 from tensorstep.plugins.guard.inspection import Inspection
 from tensorstep.plugins.guard.reach import Guide, Reach
 from tensorstep.plugins.guard.replay import Call
-from tensorstep.plugins.guard.snapshot import Habits, Snapshot
+from tensorstep.plugins.guard.snapshot import Habits, Snapshot, aside
 from tensorstep.plugins.guard.verdicts import MOST_LAST_SKIPS, MOST_SKIPS, verdict_on
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 _MOST_PENDING = 32  # calls whose backward pass is their caller's
 _BLIND_CALLS = 3
+_COMPILER = "compile_wrapper"  # the function through which torch.compile calls its code
 _ABOUT_VALUES = re.compile(r"\b(nans?|infs?|(non-?)?finite|invalid values?)\b", re.IGNORECASE)
 
 
@@ -49,6 +50,11 @@ def guard(function: F) -> F:
     def guarded(*args: Any, **kwargs: Any) -> Any:
         owner = args[0] if is_method and args and type(args[0]).__weakrefoffset__ else None
         if (one := guards.get(id(owner))) is None:
+            frame: FrameType | None = sys._getframe()
+            while frame is not None and frame.f_code.co_name != _COMPILER:
+                frame = frame.f_back
+            if frame is not None:  # any call that we made from here would be compiled
+                raise TensorstepError("put ts.guard around torch.compile, and not inside it")
             one = guards[id(owner)] = Guard()
             if owner is not None:
                 weakref.finalize(owner, guards.pop, id(owner), None).atexit = False
@@ -90,20 +96,23 @@ class Guard(Post):
     def call(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         if _thread.guarded or _is_watched():
             return function(*args, **kwargs)
-        with _aside():
+        with aside():
             call = self._prepare(function, args, kwargs)
         try:
             result = self._make(call)
         except Exception as error:
             if _ABOUT_VALUES.search(str(error)):  # as when a distribution refuses its parameters
-                with _aside(), self._inquiry() as inquiry:
+                with aside(), self._inquiry() as inquiry:
                     inquiry.explain(call, error)
             raise
-        with _aside():
+        with aside():
             call.before.learn()
             if self._interruption:
                 self._convict(self._interruption, self._suspects(call))
             self._check(call, result, sys._getframe(2))
+            if self._suspect or self._pending:
+                backends = (b for b in self._registry.backends.values() if b not in self._waiting)
+                call.modes = [backend.modes() for backend in backends if backend.modes]
         return result
 
     # What a sentry reports
@@ -151,11 +160,9 @@ class Guard(Post):
             passed_on = {id(found.tensor) for found in reach.tensors}
             if any(id(found.tensor) in passed_on for found in inspection.bad[-1:]):
                 self._convict(self._suspect[1], [self._suspect[0]], inspection)
-        backends = self._registry.backends.values()
-        modes = [b.modes for b in backends if b.modes and b not in self._waiting]
         before = Snapshot(reach, self._guide, self._habits)
         draws = Draws(reach, self._snapshot_of)
-        return Call(function, given, args, kwargs, before, draws, [mode() for mode in modes])
+        return Call(function, given, args, kwargs, before, draws)
 
     def _make(self, call: Call) -> Any:
         for custodian in self._guide.custodians:
@@ -173,7 +180,7 @@ class Guard(Post):
             self._calls += 1
 
     def _snapshot_of(self, item: object) -> Snapshot:
-        with _aside():
+        with aside():
             reach = Reach(self._guide).add([("next", item)], given=True)
             return Snapshot(reach, self._guide, Habits())
 
@@ -271,16 +278,3 @@ class Guard(Post):
 def _is_watched() -> bool:
     """Whether a run is on that stops at harm. It sees more than a guard does."""
     return Run.current is not None and not Run.current.settings.keep_going
-
-
-@contextmanager
-def _aside() -> Iterator[None]:
-    """A run that only records must not take our copies and checks for the program's."""
-    if (run := Run.current) is None:
-        yield
-        return
-    busy, run.busy = run.busy, True
-    try:
-        yield
-    finally:
-        run.busy = busy

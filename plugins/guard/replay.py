@@ -32,7 +32,8 @@ class Call:
     kwargs: dict[str, Any]
     before: Snapshot
     draws: Draws
-    modes: Sequence[AbstractContextManager[object]]  # such as the caller's autocast
+    # The caller's modes, such as autocast. Only a call that is replayed later needs them.
+    modes: Sequence[AbstractContextManager[object]] = ()
     undo: list[Callable[[], object]] = field(default_factory=list)
     updates: int = 0  # that it has applied
 

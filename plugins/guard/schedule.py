@@ -30,6 +30,7 @@ class Schedule(Listener):
         self._sentries: list[Sentry] = []
         self._trouble = ""  # why sentries cannot stand in for the tracers
         self._attended = False  # whether someone has paused the program
+        self._applied: tuple[bool, bool] | None = None
         backends = run.registry.backends.values()
         self._restful = {backend.name for backend in backends if backend.sentry}
         if any(may_import(backend.module, run) for backend in backends if backend.sentry):
@@ -46,7 +47,11 @@ class Schedule(Listener):
         self.patrol.count_skip()
 
     def step_began(self) -> None:
-        if not self.patrol.is_late:  # a trace that began within a step would mislead
+        if self.patrol.is_late or self._plan() == self._applied:
+            return  # a trace that began within a step would mislead
+        if self._sentries:
+            self._sentries[0].when_free(self._apply)
+        else:
             self._apply()
 
     def paused(self, pause: Pause) -> None:
@@ -109,11 +114,16 @@ class Schedule(Listener):
     def _is_patrolled(self) -> bool:
         return self._run.resting and bool(self._sentries)
 
-    def _apply(self) -> None:
+    def _plan(self) -> tuple[bool, bool]:
+        """Whether this step is among the chosen ones, and whether it is traced."""
         run = self._run
         since = -1 if self._first is None else run.step - self._first
         sampled = since >= 0 and not since % self._every
-        traced = sampled or bool(self._trouble) or self._attended or run.pause_is_due
+        return sampled, sampled or bool(self._trouble) or self._attended or run.pause_is_due
+
+    def _apply(self) -> None:
+        run = self._run
+        sampled, traced = self._applied = self._plan()
         # Rewriting the user's code for each sample would cost more than the steps between.
         spared = self._restful & {_NUMPY} if self._every > 1 else set()
         run.sample(sampled or self._first is None, resting=spared if traced else self._restful)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from types import CellType
 from typing import Any
 
+from tensorstep.core.capture.run import Run
 from tensorstep.plugins.guard.reach import Binding, Found, Guide, Reach
 
 _GIVEN = 64 << 20  # bytes of the arguments that are copied although no call has written them
@@ -12,6 +13,19 @@ _SMALL = 256 << 10  # and of other tensors
 _UNKNOWN = 256 << 20  # and of those that are seen for the first time
 _WRITTEN = 1 << 30
 _MOST_NAMES = 100_000
+
+
+class aside:
+    """A run that is on must not take our copies and checks for the program's."""
+
+    def __enter__(self) -> None:
+        if run := Run.current:
+            self._busy, run.busy = run.busy, True
+        self._run = run
+
+    def __exit__(self, *exception: object) -> None:
+        if self._run:
+            self._run.busy = self._busy or Run.current is not self._run
 
 
 class Habits:

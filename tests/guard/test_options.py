@@ -163,6 +163,27 @@ def test_every_misses_no_lasting_harm(tmp_path, fault, headline):
     assert headline in verdict.headline and verdict.step == 7
 
 
+def test_a_compiled_step_runs_compiled_between_the_samples(tmp_path):
+    torch.compiler.reset()
+    model, compiled = torch.nn.Linear(4, 1), set()
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+
+    def backend(graph, inputs):
+        return lambda *args: compiled.add(run.step) or graph(*args)
+
+    @torch.compile(backend=backend)
+    def step(x):
+        model(x.log()).mean().backward()
+        optimizer.step()
+
+    with ts.record(tmp_path / "a.tstep", every=3) as run:
+        for _ in range(7):
+            optimizer.zero_grad()
+            step(torch.ones(2, 4))
+    assert compiled == {1, 2, 4, 5}
+    assert [t.step for t in ts.open(tmp_path / "a.tstep").tensors if t.op == "log"] == [0, 3, 6]
+
+
 def test_a_batch_that_the_program_drops_is_a_step_and_no_harm(tmp_path):
     source = SIMPLE.replace("(7 - step + 0.5)", "(1 if step % 4 < 2 else -1)")
     source = source.replace("optimizer.step()", "if loss.isfinite(): optimizer.step()")

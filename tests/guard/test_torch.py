@@ -495,6 +495,25 @@ def test_an_error_about_nan_stays_what_it_is_and_gets_the_verdict_as_a_note():
     assert "Born in  log" in caught.value.__notes__[0]
 
 
+def test_the_guarded_call_is_made_within_a_closure():
+    model = nn.Linear(4, 1)
+    optimizer = torch.optim.Adam(model.parameters())
+    forward = ts.guard(lambda scale: (model(torch.ones(4)).square() * scale).sqrt())  # culprit
+
+    def train():
+        for scale in (1.0, 1.0, 1.0, 1.0, 0.0):
+            optimizer.step(lambda: (optimizer.zero_grad(), forward(scale).backward()))  # noqa: B023
+
+    assert_blames(harm_of(train), "sqrt_backward.div", 4, "parameter", "backward")
+    assert is_finite(model)
+
+
+def test_a_guard_inside_compiled_code_is_refused():
+    step = torch.compile(ts.guard(torch.log), backend="eager")
+    with pytest.raises(ts.TensorstepError, match=r"around torch\.compile"):
+        step(torch.ones(2))
+
+
 def test_a_function_that_only_evaluates():
     model, _ = model_and_optimizer()
     step = ts.guard(lambda x: loss_of(model.eval(), x).item())

@@ -1,5 +1,6 @@
 """NumPy's arrays and random generators in a guarded call."""
 
+import ctypes
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -11,10 +12,15 @@ from tensorstep.core.model import Array
 from tensorstep.core.statistics import kinds_in
 
 _SAMPLE = 64  # elements that stand for an array's content
+_TWISTER = 625 * 4  # bytes of the Mersenne Twister's words and position
 _GENERATORS = (np.random.Generator, np.random.RandomState)
 
 
 class NumpyCustodian(Custodian):
+    def __init__(self) -> None:
+        self._raw = b""
+        self._state: Any = None
+
     def is_tensor(self, kind: type) -> bool:
         return issubclass(kind, (np.ndarray, np.floating, *_GENERATORS))
 
@@ -63,4 +69,10 @@ class NumpyCustodian(Custodian):
         return isinstance(tensor, np.ndarray)  # a scalar is mostly a figure for a report
 
     def random_state(self) -> Callable[[], object]:
-        return partial(np.random.set_state, np.random.get_state(legacy=False))
+        """Reading it takes longer than a small step's checks, so see first whether it has moved."""
+        source, raw = np.random.get_bit_generator(), b""
+        if type(source) is np.random.MT19937:
+            raw = ctypes.string_at(source.ctypes.state_address, _TWISTER)
+        if not raw or raw != self._raw or self._state["has_gauss"]:
+            self._raw, self._state = raw, np.random.get_state(legacy=False)
+        return partial(np.random.set_state, self._state)

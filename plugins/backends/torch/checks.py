@@ -1,9 +1,8 @@
 """The checks of a training step that is not traced: its loss, its gradients and its update."""
 
-import math
 import sys
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -19,6 +18,7 @@ from tensorstep.core.verdict import Harm
 from tensorstep.plugins.backends.torch import internals, private
 from tensorstep.plugins.backends.torch.health import (
     count_non_finite,
+    is_readable,
     kinds_in_tensor,
     magnitude,
     models_of,
@@ -52,17 +52,29 @@ class Checks:
         self._known: weakref.WeakKeyDictionary[Optimizer, _Known] = weakref.WeakKeyDictionary()
         self._sources = Sources()
 
-    def after_backward(self, roots: Sequence[Any], parameters: list[Tensor]) -> Sign | None:
+    def after_backward(
+        self,
+        roots: Sequence[Any],
+        parameters: Callable[[], list[Tensor]],
+        *,
+        gradients: bool = True,
+    ) -> Sign | None:
         """A new doubt. It is taken now, since clipping spreads one NaN to every gradient."""
         if self.doubt:
             return None
-        bad = spoilt(gradients_of(parameters))
+        kinds = _kinds_in_loss(roots)
+        bad = spoilt(gradients_of(parameters())) if kinds or gradients else []
         self._in_gradients = bool(bad)
-        if kinds := _kinds_in_loss(roots):
+        if kinds:
             self.doubt = Sign(Harm.LOSS, kinds, "the loss", line=self.here())
         elif bad:
-            self.doubt = self._of_gradients(bad, parameters)
+            self.doubt = self._of_gradients(bad, parameters())
         return self.doubt
+
+    def look_at_gradients(self, parameters: list[Tensor]) -> None:
+        """Where `after_backward` has left them, in the hope that an update would follow."""
+        if not self.doubt and (bad := spoilt(gradients_of(parameters))):
+            self.doubt, self._in_gradients = self._of_gradients(bad, parameters), True
 
     def is_dropped(self, parameters: list[Tensor]) -> bool:
         """Whether the program has done away with the doubtful gradients, or their loss."""
@@ -161,8 +173,7 @@ def gradients_of(parameters: list[Tensor]) -> list[Tensor]:
 
 
 def _kinds_in_loss(roots: Sequence[Any]) -> int:
-    losses = [root for root in roots if isinstance(root, Tensor) and root.numel() == 1]
-    if math.isfinite(magnitude(losses)):
-        return 0
+    losses = (root for root in roots if isinstance(root, Tensor) and root.numel() == 1)
     with private.unwatched():
-        return max(kind_of(internals.local_part(loss).real.item()) for loss in losses)
+        values = [internals.local_part(x).item() for x in losses if is_readable(x)]
+    return max(map(kind_of, values), default=0)

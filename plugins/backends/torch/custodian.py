@@ -139,6 +139,7 @@ class TorchCustodian(Custodian):
 
     def call_ended(self) -> Sign | None:
         sentry, checks = self._sentry, self._sentry.checks
+        sentry.catch_up()
         sentry.in_call = False
         if sentry.optimizers:
             return None if checks.doubt and checks.is_dropped(sentry.parameters()) else checks.doubt

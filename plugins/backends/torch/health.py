@@ -17,22 +17,46 @@ from tensorstep.plugins.backends.torch.values import array_of, dense, kinds_of
 T = TypeVar("T")
 
 _WORTH_JOINING = 1 << 18  # elements; below it, a call for each tensor costs more than a copy
+_GROUP = 12  # tensors of one width, on average, for which it pays to join them apart
 _PLAIN = {Tensor, torch.nn.Parameter}
+
+_groups: dict[tuple[int, int], list[list[int]]] = {}  # by the count of tensors and of elements
 
 
 def magnitude(tensors: list[Tensor]) -> float:
     """At least the largest element's. If it is not finite, that may be its own overflow."""
     if not _PLAIN.issuperset(map(type, tensors)):
         tensors = list(map(internals.local_part, tensors))
-    if not tensors or (tensors[0].is_cuda and torch.cuda.is_current_stream_capturing()):
+    if not tensors or not is_readable(tensors[0]):
         return 0.0
     try:
         with torch.no_grad(), private.unwatched():
-            joins = tensors[0].is_cpu and sum(map(Tensor.numel, tensors)) <= _WORTH_JOINING
-            whole = internals.flatten(tensors) if joins else torch.stack(private.norms(tensors))
-            return float(torch.linalg.vector_norm(whole))
+            return math.hypot(*(torch.linalg.vector_norm(part).item() for part in _joined(tensors)))
     except RuntimeError:  # they are sparse or integers, or lie on several devices
         return math.inf
+
+
+def _joined(tensors: list[Tensor]) -> list[Tensor]:
+    """A few tensors that have the same norm as all of these."""
+    key = len(tensors), sum(map(Tensor.numel, tensors))
+    if not tensors[0].is_cpu or key[1] > _WORTH_JOINING:
+        return [torch.stack(private.norms(tensors))]
+    if key not in _groups:
+        alike: dict[object, list[int]] = {}
+        for index, tensor in enumerate(tensors):
+            alike.setdefault(tensor.shape[1:], []).append(index)
+        _groups[key] = list(alike.values()) if len(alike) * _GROUP <= len(tensors) else []
+    if groups := _groups[key]:
+        try:  # those of one width are joined as they are, which takes half the time
+            return [torch.cat([tensors[index] for index in group]) for group in groups]
+        except RuntimeError:  # the key is another list's too, or there are scalars
+            _groups[key] = []
+    return [internals.flatten(tensors)]
+
+
+def is_readable(tensor: Tensor) -> bool:
+    """A read would break the capture of a CUDA graph."""
+    return not (tensor.is_meta or (tensor.is_cuda and torch.cuda.is_current_stream_capturing()))
 
 
 def kinds_in_tensor(tensor: Tensor) -> int:

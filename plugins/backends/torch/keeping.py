@@ -7,6 +7,7 @@ import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
+from types import FrameType
 from typing import Any
 
 import torch
@@ -17,8 +18,8 @@ from torch.optim import Optimizer
 from tensorstep.core.capture.run import Run
 from tensorstep.core.capture.sentry import Post, Sign
 from tensorstep.core.source import Sources
-from tensorstep.plugins.backends.torch import internals, private
-from tensorstep.plugins.backends.torch.checks import parameters_of
+from tensorstep.plugins.backends.torch import hooks, internals, private
+from tensorstep.plugins.backends.torch.checks import gradients_of, parameters_of
 from tensorstep.plugins.backends.torch.health import living, models_of
 from tensorstep.plugins.backends.torch.sentry import TorchSentry, is_built
 from tensorstep.plugins.backends.torch.updates import is_stock
@@ -40,7 +41,8 @@ class Keeping(TorchSentry):
         self.stepped: set[int] = set()  # ids of the optimizers that have stepped since that call
         self.learning = True  # whether the next backward pass is searched for parameters
         self._leaves: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()
-        self._kept = False
+        self._kept = self._unchecked = False
+        self._always_updates = True  # whether an update has followed each backward pass
         self._sources = Sources()
 
     def parameters(self) -> list[Tensor]:
@@ -69,14 +71,40 @@ class Keeping(TorchSentry):
     def check_backward(self, roots: Any, accumulates: bool) -> None:
         if self.learning:
             self._learn(list(_leaves_behind(roots)))
-        is_the_loss = accumulates or not self.optimizers
-        if is_the_loss and (sign := self.checks.after_backward(roots, self.parameters())):
-            self._post.doubted(sign)
+        if accumulates or not self.optimizers:
+            self._unchecked = self.in_call and self.updates_itself and self._always_updates
+            if sign := self.checks.after_backward(
+                roots, self.parameters, gradients=not self._unchecked
+            ):
+                self._post.doubted(sign)
+
+    def after_step(self, optimizer: Optimizer, frame: FrameType) -> None:
+        """The first guarded call may lie in a closure, and so the step began before we listened."""
+        if not self._stepping and self.is_on_duty(optimizer) and not hooks.is_inner_step(frame):
+            self._stepping = optimizer
+            self._safely(self.check_gradients, optimizer, True)
+        super().after_step(optimizer, frame)
+
+    def step_skipped(self, optimizer: Optimizer) -> None:
+        if self.is_on_duty(optimizer):
+            self.catch_up()
+        super().step_skipped(optimizer)
+
+    def catch_up(self) -> None:
+        """The gradients were left for an update to check, and none has come."""
+        if self._unchecked:
+            self._unchecked = self._always_updates = False
+            self.checks.look_at_gradients(parameters := self.parameters())
+            if self.checks.doubt:
+                self._post.doubted(self.checks.doubt)
+            elif not gradients_of(parameters):
+                self._post.skipped(None)
 
     def check_gradients(self, optimizer: Optimizer, are_final: bool) -> None:
         is_first = id(optimizer) not in self.stepped or self._stepping is not optimizer
         self.stepped.add(id(optimizer))
         self.updates_itself |= self.in_call
+        self._unchecked = False
         self._kept = self._kept and not is_first
         super().check_gradients(optimizer, are_final)
         searches = isinstance(optimizer, torch.optim.LBFGS)

@@ -1,6 +1,8 @@
 """Follows a program that runs natively from update to update, and reports what the checks find."""
 
+import sys
 import threading
+import traceback
 import weakref
 from collections.abc import Callable
 from types import FrameType
@@ -11,7 +13,7 @@ from torch.optim import Optimizer
 
 from tensorstep.core.capture.sentry import Post, Sentry, Sign
 from tensorstep.core.errors import describe
-from tensorstep.plugins.backends.torch import hooks
+from tensorstep.plugins.backends.torch import hooks, internals, private
 from tensorstep.plugins.backends.torch.checks import Checks, parameters_of
 from tensorstep.plugins.backends.torch.health import living
 from tensorstep.plugins.backends.torch.updates import (
@@ -35,6 +37,23 @@ class TorchSentry(Sentry, hooks.Subscriber):
     def close(self) -> None:
         self._unsubscribe()
 
+    def when_free(self, action: Callable[[], object]) -> None:
+        """A compiled function puts the dispatcher's state back as it returns, so wait for that."""
+        wrapper, previous = None, sys.getprofile()
+        for frame, _ in traceback.walk_stack(sys._getframe()):
+            wrapper = frame if frame.f_code.co_name == private.COMPILED_WRAPPER else wrapper
+
+        @internals.frame_not_compiled
+        def wait(frame: FrameType, event: str, argument: object) -> None:
+            if frame is wrapper and event == "return":
+                sys.setprofile(previous)
+                action()
+
+        if wrapper is None:
+            action()
+        elif getattr(previous, "__code__", None) is not wait.__code__:
+            sys.setprofile(wait)
+
     def parameters(self) -> list[Tensor]:
         return [p for optimizer in self.optimizers for p in parameters_of(optimizer)]
 
@@ -57,30 +76,31 @@ class TorchSentry(Sentry, hooks.Subscriber):
         if not self.optimizers:
             self.optimizers.update(filter(is_built, living(Optimizer)))
         if not self.optimizers:
-            if sign := self.checks.after_backward(roots, []):
+            if sign := self.checks.after_backward(roots, list):
                 self._post.doubted(sign)
             self._post.lost("it has no torch.optim optimizer")
-        elif accumulates and (sign := self.checks.after_backward(roots, self.parameters())):
+        elif accumulates and (sign := self.checks.after_backward(roots, self.parameters)):
             self._post.doubted(sign)
 
     def before_step(self, optimizer: Optimizer, args: Any, kwargs: Any, frame: FrameType) -> Any:
         if hooks.is_inner_step(frame):
             return None
-        self._stepping = optimizer if self.is_on_duty(optimizer) else None
-        if not self._stepping:
-            return None
-        self.optimizers.add(optimizer)
-        closure = closure_of(args, kwargs)
-        self._safely(self.check_gradients, optimizer, closure is None)
-        if closure is None:
-            return None
+        self._stepping, closure = None, closure_of(args, kwargs)
+
+        def check(are_final: bool) -> None:
+            """A guarded call may be made only within the closure, as under Lightning."""
+            if self._stepping or self.is_on_duty(optimizer):
+                self._stepping = optimizer
+                self.optimizers.add(optimizer)
+                self._safely(self.check_gradients, optimizer, are_final)
 
         def checked() -> Any:
-            loss = closure()
-            self._safely(self.check_gradients, optimizer, True)
+            loss = closure and closure()
+            check(True)
             return loss
 
-        return with_closure(args, kwargs, checked)
+        check(closure is None)
+        return with_closure(args, kwargs, checked) if closure else None
 
     def check_gradients(self, optimizer: Optimizer, are_final: bool) -> None:
         self._awaited = self.checks.before_update(optimizer)

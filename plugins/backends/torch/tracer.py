@@ -38,6 +38,7 @@ class TorchTracer(Tracer, hooks.Subscriber):
         self._updates = Updates(run, places, records, self._models, self._mode)
         self._mode.spoilt_in_place = self._updates.spoilt_in_place
         self._first_model: str | None = None
+        self._attached = True
         with ExitStack() as undo:
             self._undo = undo
             undo.callback(hooks.subscribe(self))
@@ -53,6 +54,7 @@ class TorchTracer(Tracer, hooks.Subscriber):
         run.imports.when_imported(_KERAS_SCALING, self._count_keras_steps)
 
     def detach(self) -> None:
+        self._attached = False
         if self._run.detached:
             self._mode.suspend_when_possible()
         self._undo.close()
@@ -115,6 +117,8 @@ class TorchTracer(Tracer, hooks.Subscriber):
             patch(self._undo, sys.modules[_KERAS_SCALING].LossScaleOptimizer, "apply", applying)
 
     def _watching(self) -> bool:
+        if not self._attached:
+            return False
         if threading.get_ident() != self._run.thread and not self._places.on_autograd_thread():
             self._run.other_thread_ran()
             return False
@@ -136,7 +140,8 @@ class TorchTracer(Tracer, hooks.Subscriber):
         places, scopes = self._places, self._models.scopes
 
         def call(module: Any, /, *args: Any, **kwargs: Any) -> Any:
-            if not self._watching():
+            # A module that was compiled during the run calls this for good.
+            if torch.compiler.is_dynamo_compiling() or not self._watching():
                 return original(module, *args, **kwargs)
             frame, scope = sys._getframe(), scopes.get(id(module))
             if scope is None or places.context is places.root or not self._mode.active:
