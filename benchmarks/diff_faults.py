@@ -125,10 +125,9 @@ def main():
                     placed[kind] += is_placed(result, modules)
                     if not is_placed(result, modules):
                         print(f"  missed: {name}, {fault}, {kind}: {result.summary}")
+            total = len(FAULTS[half]) * len(KINDS)
             shares = ", ".join(f"{kind} {placed[kind]}" for kind in KINDS)
-            print(
-                f"{half} half: {placed.total()} of {len(FAULTS[half]) * len(KINDS)} placed ({shares})"
-            )
+            print(f"{half} half: {placed.total()} of {total} placed ({shares})")
 
 
 if __name__ == "__main__":

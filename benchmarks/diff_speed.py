@@ -78,10 +78,11 @@ def write_million(path, *, values, noise=0.0, scope="layer", fault=STEPS):
     writer.close()
 
 
-def write_large(path, mebibytes, factor):
-    x = np.linspace(0, 1, mebibytes << 18, dtype=np.float32).reshape(-1, 1024)
+def write_large(path, mebibytes, transposed):
+    x = np.random.default_rng(0).random(mebibytes << 18, np.float32).reshape(-1, 8192)
+    x = np.ascontiguousarray(x.T) if transposed else x
     with ts.record(path, values=True, force=True):
-        np.sin(x) * factor
+        np.sin(x) * (2.001 if transposed else 2)
 
 
 def elsewhere(function, *args, **options):
@@ -137,9 +138,9 @@ def million(folder):
 def memory(folder):
     paths, peaks = (folder / "a.tstep", folder / "b.tstep"), []
     for size in (64, 512):
-        for path, factor in zip(paths, (2, 3), strict=True):
-            elsewhere(write_large, path, size, factor)
-        peaks.append(measure(f"tensors of {size} MiB", *paths, DIFFERS)[1])
+        for transposed, path in enumerate(paths):
+            elsewhere(write_large, path, size, transposed)
+        peaks.append(measure(f"tensors of {size} MiB, one side transposed", *paths, DIFFERS)[1])
     return peaks[1] < peaks[0] + 32
 
 

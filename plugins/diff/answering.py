@@ -81,7 +81,8 @@ def step_counts(a: Judge, b: Judge, steps: tuple[int, int]) -> str:
 
 def notes(a: Judge, b: Judge) -> Iterator[str]:
     evidence = a.links.evidence[a.links.paired]
-    if coarse := int(np.count_nonzero(evidence == Evidence.STATISTICS)):
+    valued = a.side.has_value & b.side.has_value[a.links.partner]
+    if coarse := int(np.count_nonzero(a.links.paired & ~valued)):
         which = "Only statistics were compared" + f" in {coarse:,} of the pairs" * (
             coarse < len(evidence)
         )
@@ -90,7 +91,7 @@ def notes(a: Judge, b: Judge) -> Iterator[str]:
             "Record both runs with `--record values` to compare every element."
         )
     if reordered := int(np.count_nonzero(evidence == Evidence.REORDERED)):
-        yield f"In {counted(reordered, 'pair')} the elements are in another order, and not compared."
+        yield f"In {counted(reordered, 'pair')} the order differs, so only statistics count."
     for judge in (a, b):
         side = judge.side
         yield from (f"{side.label}: {warning}." for warning in side.trace.warnings)

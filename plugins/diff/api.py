@@ -177,4 +177,5 @@ def _growth(judge: Judge, parting: Parting | None, error: float | None) -> Growt
     if parting and error:
         shown[parting.a], errors[parting.a] = True, error
     rows = np.flatnonzero(shown)
-    return Growth(rows, errors[rows], judge.limit[rows])
+    before = rows <= (parting.a if parting else side.count)  # after it, any error is handed on
+    return Growth(rows, errors[rows], np.where(before, judge.limit[rows], 0))

@@ -47,13 +47,15 @@ class Difference:
 class Divergence(Difference):
     """Where the runs part. `incoming` is the operands' error, and `limit` what rounding explains.
 
-    `operand` is the input or the parameter that differs, if one does.
+    `operand` is the input or the parameter that differs, if one does. `rearranged` names the
+    operands that agree with their partners only in another order.
     """
 
     cause: Origin = Origin.OP
     incoming: float | None = None
     limit: float | None = None
     operand: Difference | None = None
+    rearranged: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -11,10 +11,10 @@ from tensorstep.core.verdict import Place
 from tensorstep.core.wording import format_type
 from tensorstep.plugins.diff.comparison import Difference, Divergence, Origin
 from tensorstep.plugins.diff.judging import Judge
-from tensorstep.plugins.diff.matching import BEYOND_CHANCE, NEAR, Matcher
+from tensorstep.plugins.diff.layouts import AS_IT_IS
+from tensorstep.plugins.diff.matching import BEYOND_CHANCE, NEAR, Evidence, Matcher
 from tensorstep.plugins.diff.parting import Parting
 from tensorstep.plugins.diff.side import FEW, Side
-from tensorstep.plugins.diff.values import AS_IT_IS
 
 _FARTHEST = 12  # ops between a parameter's first numbers and its use
 
@@ -32,16 +32,28 @@ def explain(matcher: Matcher, a: Judge, b: Judge, parting: Parting) -> tuple[Par
         cause = Origin.PARAMETERS
     elif given or (a.side.is_source[source.a] and b.side.is_source[source.b]):
         cause = Origin.INPUTS
-    judged = a.tolerance is None and cause is Origin.OP
-    return parting, Divergence(
-        **_difference(matcher, parting),
-        cause=cause,
-        incoming=float(max(a.allowance.incoming[parting.a], b.allowance.incoming[parting.b]))
-        if judged
-        else None,
-        limit=float(max(a.limit[parting.a], b.limit[parting.b])) if judged else None,
-        operand=given and Difference(**_difference(matcher, given)),
-    )
+    facts = _difference(matcher, parting)
+    if given:
+        facts["operand"] = Difference(**_difference(matcher, given))
+    if cause is Origin.OP:
+        facts["rearranged"] = _rearranged(a, b, parting)
+    if cause is Origin.OP and a.tolerance is None:
+        sides = list(zip((a, b), parting, strict=True))
+        facts["incoming"] = max(float(judge.allowance.incoming[row]) for judge, row in sides)
+        facts["limit"] = max(float(judge.allowance.limit[row]) for judge, row in sides)
+    return parting, Divergence(**facts, cause=cause)
+
+
+def _rearranged(a: Judge, b: Judge, parting: Parting) -> tuple[str, ...]:
+    """The operands that agree only when their elements are put in another order."""
+    names: list[str] = []
+    for judge, row in zip((a, b), parting, strict=True):
+        links = judge.links
+        for operand in judge.side.operands_of(row):
+            is_moved = links.layouts.get(operand, AS_IT_IS) != AS_IT_IS
+            if is_moved or links.evidence[operand] == Evidence.REORDERED:
+                names.append(judge.side.tensor(operand).name)
+    return tuple(dict.fromkeys(names))
 
 
 def place_of(side: Side, row: int) -> Place:

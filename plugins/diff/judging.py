@@ -57,8 +57,12 @@ class Judge:
     def weigh(self, other: "Judge") -> None:
         """A fused op hides what amplifies an error, so the more generous estimate holds."""
         links, self.other = self.links, other
+        # A copy is allowed whatever error its original has, so the original is asked.
+        partners = links.partner
+        if not links.twin[links.paired].all():
+            partners = np.where(links.twin, partners, links.other.origin[partners])
         self.expected, self.limit = (
-            np.where(links.paired, np.maximum(ours, theirs[links.partner]), ours)
+            np.where(links.paired, np.maximum(ours, theirs[partners]), ours)
             for ours, theirs in zip(self.allowance[1:], other.allowance[1:], strict=True)
         )
         if self.tolerance is None:
@@ -169,7 +173,9 @@ class Judge:
             gone = _DROP * error <= self.expected[at] or _DROP * error <= side.epsilon[at]
             if links.evidence[at] == Evidence.STATISTICS:
                 gone &= 100 * error <= links.error[row] or error <= before
-            return not (gone or coarse or self.tolerance or side.is_source[row])
+            if side.is_source[row]:  # a mask's number, or weights that are stored otherwise
+                gone |= side.prints.fill[row] or _DROP * error <= links.error[row]
+            return not (gone or coarse or self.tolerance)
 
         for at in side.walk(row, apart, forward=True):
             passed.append(at)

@@ -7,8 +7,9 @@ import numpy as np
 from tensorstep.core.model import NON_FINITE, UNCHECKED, Array
 from tensorstep.core.progress import counting
 from tensorstep.plugins.diff import fingerprints
+from tensorstep.plugins.diff.layouts import Layout
 from tensorstep.plugins.diff.side import FEW, Side
-from tensorstep.plugins.diff.values import Gaps, Layout, Values
+from tensorstep.plugins.diff.values import Gaps, Values
 
 NEAR = 0.3  # the largest error at which elements still show that two tensors correspond
 BEYOND_CHANCE = 2e-5  # statistics that are this close are of the same elements

@@ -20,6 +20,7 @@ from tensorstep.plugins.diff.comparison import (
 )
 
 _MOST_POINTS = 200
+_GROSS = 0.3  # an error as large as elements in the wrong order make it
 _STYLES = {Answer.SAME: Style.STRONG, Answer.DIFFERS: Style.ALARM, Answer.UNKNOWN: Style.STRONG}
 
 
@@ -87,9 +88,15 @@ def _evidence(divergence: Divergence, result: Comparison) -> Iterator[Line]:
         yield "The op itself differs: its operands are within the tolerance."
     else:
         before = f"agree to {_error(divergence.incoming)}" if divergence.incoming else "agree"
-        explained = f", and rounding explains up to {_error(divergence.limit or 0)}"
-        yield f"The op itself differs: its operands {before}{explained * bool(divergence.error)}."
+        limit, error = divergence.limit or 0, divergence.error or 0
+        explained = f", and rounding explains up to {_error(limit)}"
+        if error <= limit:
+            explained = ", and the error is too one-sided or too local for rounding"
+        yield f"The op itself differs: its operands {before}{explained * bool(error)}."
     yield from _size("The results", divergence)
+    if divergence.rearranged and (divergence.error or 0) > _GROSS:
+        names = ", ".join(divergence.rearranged)
+        yield f"  The other run has {names} in another order. Do both ops read it as they should?"
     name = _name("A", divergence.a, result.pairing.a)
     yield ""
     yield [Span("In the debugger:    ", Style.FAINT), name._replace(text=name.link or "")]

@@ -13,7 +13,7 @@ from tensorstep.core.errors import TensorstepError
 from tensorstep.core.model import Array, Phase, Role, Site
 from tensorstep.core.trace.columns import Form
 from tensorstep.core.trace.trace import Trace, TraceTensor
-from tensorstep.plugins.diff.fingerprints import Fingerprints
+from tensorstep.plugins.diff.fingerprints import Fingerprints, distance
 
 FEW = 8  # elements; fewer may well agree by chance
 
@@ -175,6 +175,20 @@ class Side:
         """It holds the elements of its first operand, perhaps in another dtype or order."""
         moves = self.is_kind(_COPIES) | self.has_role(Role.MOVE) & (self.arity == 1)
         return moves & (self.arity > 0) & (self.size == self.size[self.first_operand])
+
+    @cached_property
+    def origin(self) -> Array:
+        """For each row, the one that first held its elements, before reshapes and added zeros."""
+        readers, operands, prints = self.readers, self.operands, self.prints
+        same = (prints.high[readers] == prints.high[operands]) & self.is_rich[readers]
+        readers, operands = readers[same], operands[same]
+        same = (self.size[readers] == self.size[operands]) & ~self.is_parameter[readers]
+        same &= distance(prints, readers, prints, operands) < 1e-6
+        origin = np.arange(self.count)
+        origin[readers[same]] = operands[same]
+        while not np.array_equal(origin, earlier := origin[origin]):
+            origin = earlier
+        return origin
 
     @cached_property
     def is_spare(self) -> Array:

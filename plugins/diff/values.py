@@ -1,9 +1,7 @@
 """Tensors compared element by element, a piece at a time."""
 
-import math
-from collections.abc import Iterator
-from functools import lru_cache
-from itertools import permutations
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,26 +9,11 @@ import numpy as np
 from tensorstep.core.mapped import release
 from tensorstep.core.model import Array
 from tensorstep.core.trace.reader import StoredTrace
+from tensorstep.plugins.diff.layouts import AS_IT_IS, PIECE, Layout, boxes, position_in, samples
 from tensorstep.plugins.diff.side import Side
 
-_PIECE = 1 << 16  # elements
-_HELD = 64  # pieces that stay in memory
+_HELD = 16 << 20  # bytes of a file that stay in memory
 _SMALL = 1 << 11  # elements; tensors up to this size are compared many at a time
-_SAMPLE = 192
-_MOST_AXES = 5
-
-
-class Layout(NamedTuple):
-    """How to order the elements of B's tensor as those of A's."""
-
-    shape: tuple[int, ...] = (-1,)
-    axes: tuple[int, ...] = (0,)
-
-    def applied(self, value: Array) -> Array:
-        return value.reshape(self.shape).transpose(self.axes)
-
-
-AS_IT_IS = Layout()
 
 
 class Gaps(NamedTuple):
@@ -60,14 +43,14 @@ class Values:
     def layout(self, row: int, other: int) -> tuple[Layout, float]:
         """The order of axes under which a sample agrees best, and its error beside the spread."""
         ours, theirs = self._a.trace.read(row, ...), self._b.trace.read(other, ...)
-        layouts, sample, places = _samples(ours.shape, theirs.shape)
-        x, y = (_real(value.flat[at]) for value, at in ((ours, sample), (theirs, places)))
+        layouts, sample, places = samples(ours.shape, theirs.shape)
+        x, y = _picked(ours, sample), _picked(theirs, places)
         x = np.where(np.isfinite(x) & (x > self._a.prints.floor[row]), x, 0)
         y = np.where(np.isfinite(y) & (y > self._b.prints.floor[other]), y, 0)
         scale = np.abs(x).max() or 1.0
         errors = np.sqrt(np.square((y - x) / scale).mean(axis=1))
         best = 0 if errors[0] <= 2 * errors.min() else int(errors.argmin())
-        self._let_go(ours, theirs, _PIECE)
+        self._let_go(ours, theirs, ours.nbytes)
         spread = max(float((x / scale).std()), 0.05) if x.any() else 1e-3
         return layouts[best], float(errors[best]) / spread
 
@@ -82,7 +65,7 @@ class Values:
                 for at in group.tolist():
                     sums[at] = self._streamed(int(rows[at]), int(others[at]), AS_IT_IS)
                 continue
-            for start in range(0, len(group), count := 4 * _PIECE // size):
+            for start in range(0, len(group), count := 4 * PIECE // size):
                 part = group[start : start + count]
                 x, y = _gather(self._a, rows[part]), _gather(self._b, others[part])
                 sums[part] = self._sums(x, y, rows[part], others[part])
@@ -93,48 +76,56 @@ class Values:
         return self._gaps(sums, np.array([row]), np.array([other]))
 
     def worst(self, row: int, other: int, layout: Layout) -> Worst:
-        largest, found, done = -1.0, (0, 0.0, 0.0), 0
-        for x, y in self._pieces(row, other, layout):
-            alike = (x == y) | (x != x) & (y != y) | self._both_masked(x[None], y[None], row, other)
-            gaps = np.abs(x.astype(np.complex128) - y.astype(np.complex128))
-            gaps = np.where(alike.reshape(-1), 0, np.nan_to_num(gaps, nan=np.inf, posinf=np.inf))
+        largest, found = -1.0, (0, 0.0, 0.0)
+        for x, y, place in self._pieces(row, other, layout):
+            if largest >= 0 and x.dtype == y.dtype and np.array_equal(x, y):
+                continue
+            alike = (x == y) | (x != x) & (y != y) | self._both_masked(x, y, row, other)
+            work = _working_dtype(x.dtype, y.dtype, tame=False)
+            gaps = np.abs(x.astype(work) - y.astype(work))
+            gaps[gaps != gaps], gaps[alike] = np.inf, 0
             if gaps[at := int(gaps.argmax())] > largest:
-                largest, found = gaps[at], (done + at, float(_real(x)[at]), float(_real(y)[at]))
-            done += len(x)
+                ours, theirs = (float(_real(value[at : at + 1])[0]) for value in (x, y))
+                largest, found = gaps[at], (place(at), ours, theirs)
         shape = self._a.tensor(row).shape
-        index = np.unravel_index(found[0], (done,) if shape is None else shape)
+        index = found[:1] if shape is None else np.unravel_index(found[0], shape)
         return Worst(tuple(map(int, index)), *found[1:])
 
     def _gaps(self, sums: Array, rows: Array, others: Array) -> Gaps:
-        squares, ours, theirs, product, unequal, absolute, excess = sums.T
+        squares, ours, theirs, aligned, unequal, absolute, excess = sums.T
         scale = np.maximum(np.maximum(ours, theirs), 1e-300)
         exact = (self._a.epsilon[rows] == 0) & (self._b.epsilon[others] == 0)
         error = np.sqrt(np.where(exact, unequal / self._a.size[rows], squares / scale))
         return Gaps(
             error,
-            np.where(exact, 0, np.abs(product) / scale),
+            np.where(exact, 0, np.abs(aligned) / scale),
             np.nan_to_num(absolute**2 / squares),
             excess,
         )
 
     def _streamed(self, row: int, other: int, layout: Layout) -> Array:
         total, rows, others = np.zeros(7), np.array([row]), np.array([other])
-        for x, y in self._pieces(row, other, layout):
+        for x, y, _ in self._pieces(row, other, layout):
             sums = self._sums(x[None], y[None], rows, others)[0]
             total[:-1] += sums[:-1]
             total[-1] = max(total[-1], sums[-1])
         return total
 
-    def _pieces(self, row: int, other: int, layout: Layout) -> Iterator[tuple[Array, Array]]:
+    def _pieces(
+        self, row: int, other: int, layout: Layout
+    ) -> Iterator[tuple[Array, Array, Callable[[int], int]]]:
+        """Elements that belong together, and a function from their positions to those in A."""
         theirs = layout.applied(self._b.trace.read(other, ...))
         ours = self._a.trace.read(row, ...).reshape(theirs.shape)
-        for index in _slices(theirs.shape):
-            yield (x := ours[index].reshape(-1)), theirs[index].reshape(-1)
-            self._let_go(ours, theirs, len(x))
+        strides = np.maximum(np.abs(ours.strides), np.abs(theirs.strides))
+        for box in boxes(ours.shape, strides):
+            x, y = ours[box], theirs[box]
+            yield x.reshape(-1), y.reshape(-1), partial(position_in, box, x.shape, ours.shape)
+            self._let_go(ours, theirs, int(((np.array(x.shape) - 1) * strides).sum()))
 
-    def _let_go(self, ours: Array, theirs: Array, count: int) -> None:
-        self._unreleased += count
-        if self._unreleased > _HELD * _PIECE:
+    def _let_go(self, ours: Array, theirs: Array, touched: int) -> None:
+        self._unreleased += touched
+        if self._unreleased > _HELD:
             self._unreleased = 0
             release(ours)
             release(theirs)
@@ -204,32 +195,12 @@ def _real(value: Array) -> Array:
     return (np.abs(value) if value.dtype.kind == "c" else value).astype(np.float64)
 
 
-def _slices(shape: tuple[int, ...]) -> Iterator[tuple[Any, ...]]:
-    """Indices that cut an array into pieces, in C order."""
-    axis = next(at for at in range(len(shape)) if math.prod(shape[at + 1 :]) <= _PIECE)
-    count = _PIECE // math.prod(shape[axis + 1 :])
-    for outer in np.ndindex(shape[:axis]):
-        for start in range(0, shape[axis], count):
-            yield (*outer, slice(start, start + count))
-
-
-@lru_cache(256)
-def _samples(ours: tuple[int, ...], theirs: tuple[int, ...]) -> tuple[list[Layout], Array, Array]:
-    """The layouts worth trying, some places in A's tensor, and where each layout has these in B's.
-
-    Either tensor's axes may be permuted, since the other may have merged some of them.
-    """
-    ours, theirs = (tuple(n for n in shape if n > 1) for shape in (ours, theirs))
-    size, layouts = math.prod(ours), [AS_IT_IS]
-    for axes in list(permutations(range(len(theirs) * (len(theirs) <= _MOST_AXES))))[1:]:
-        layouts.append(Layout(theirs, axes))
-    for axes in list(permutations(range(len(ours) * (len(ours) <= _MOST_AXES))))[1:]:
-        layouts.append(Layout(tuple(ours[at] for at in axes), tuple(np.argsort(axes).tolist())))
-    layouts = list(dict.fromkeys(layouts))
-    evenly = np.arange(1, _SAMPLE + 1) * (5**0.5 - 1) / 2 % 1  # and in step with no axis
-    sample = np.sort(evenly * size).astype(np.int64) if size > _SAMPLE else np.arange(size)
-    places = [sample]
-    for shape, axes in layouts[1:]:
-        index = np.unravel_index(sample, [shape[at] for at in axes])
-        places.append(np.ravel_multi_index([index[at] for at in np.argsort(axes)], shape))
-    return layouts, sample, np.array(places)
+def _picked(value: Array, places: Array) -> Array:
+    """Some elements, read in the order of the file so that little of it is held at a time."""
+    if value.nbytes <= _HELD:
+        return _real(value.flat[places])
+    found, stretches = np.empty(places.shape), places * value.itemsize // _HELD
+    for stretch in set(stretches.flat):
+        found[stretches == stretch] = _real(value.flat[places[stretches == stretch]])
+        release(value)
+    return found

@@ -86,7 +86,7 @@ def test_tolerances_override_the_default(compare, options, outcome, values):
 
 
 def test_exact_sees_the_last_bit(compare):
-    nudged = lambda: network(scale=np.nextafter(1, 2))  # noqa: E731
+    nudged = lambda: network(scale=1 + 2**-52)  # noqa: E731
     assert compare(network, nudged).outcome == "same"
     assert compare(network, nudged, exact=True).divergence.a.op.startswith("mul")
 
@@ -167,6 +167,14 @@ def test_a_large_tensor_is_compared_to_its_end(record):
     other[2, 299, [298, 299]] = x[2, 299, [299, 298]]
     found = diff(record(lambda: x * 2), record(lambda: other * 2)).divergence
     assert found.index[:2] == (2, 299)
+
+
+def test_the_worst_element_is_found_through_a_transposition(compare):
+    x = np.random.default_rng(2).normal(size=(300, 500))
+    other = np.ascontiguousarray(x.T)
+    other[444, 222] += 0.01
+    found = compare(lambda: np.tanh(x) + 1, lambda: np.tanh(other) + 1).divergence
+    assert (found.cause, found.operand.index) == ("inputs", (222, 444))
 
 
 @both_kinds

@@ -122,6 +122,23 @@ def test_fused_and_written_out_attention_are_the_same(compare, x, values):
     assert compare(fused, lambda: written_out(0.5), values=values).outcome == "differs"
 
 
+def test_a_flattening_in_the_wrong_order_is_hinted_at(compare, model, x):
+    image = x.view(8, 2, 8)
+    result = compare(
+        lambda: model(image.sin().flatten(1)), lambda: model(image.sin().mT.flatten(1))
+    )
+    assert result.divergence.a.tensor == "0/linear:0"
+    assert "in another order" in str(result)
+
+
+def test_copies_on_both_sides_do_not_hide_a_fault(compare, x):
+    def written_out():
+        return (x / (1 + (-1.001 * x).exp())).clone().clone() @ x.T
+
+    result = compare(lambda: F.silu(x).flip(0).flip(0) @ x.T, written_out)
+    assert result.divergence.a.op == "silu"
+
+
 def test_weights_that_are_drawn_and_loaded_over_do_not_count(compare, model, x):
     def load_and_run(seed):
         torch.manual_seed(seed)
