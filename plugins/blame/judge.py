@@ -47,6 +47,11 @@ class Judge(Listener):
         strands = self._follower.follow(op)
         self._ending.note(op, strands)
         self._sendings.note(op)
+        taints = (
+            out.record.taint for out in op.outputs if out.kinds & NON_FINITE and not out.shape
+        )
+        if any(flow.accidental for taint in taints if taint for flow in taint.flows):
+            self._outputs.listen()  # in `write(f"{x}")`, write is looked up before x escapes
         site = op.site
         is_test = site.role is Role.DECIDE and all(not out.shape for out in op.outputs)
         if site.role is Role.CHECK or is_test:
