@@ -70,7 +70,7 @@ class NumpyCustodian(Custodian):
 
     def random_state(self) -> Callable[[], object]:
         """Reading it takes longer than a small step's checks, so see first whether it has moved."""
-        source, raw = np.random.get_bit_generator(), b""
+        source, raw = np.random.get_bit_generator(), b""  # type: ignore[attr-defined]
         if type(source) is np.random.MT19937:
             raw = ctypes.string_at(source.ctypes.state_address, _TWISTER)
         if not raw or raw != self._raw or self._state["has_gauss"]:

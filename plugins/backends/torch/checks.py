@@ -4,6 +4,7 @@ import sys
 import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from typing import Any
 
 import torch
@@ -49,6 +50,7 @@ class Checks:
         self.doubt: Sign | None = None  # the first sign since the last update
         self._in_gradients = False  # whether that one has reached them
         self._size = 0.0  # of the gradients that are being applied
+        self._all_updated = False  # whether each parameter has one
         self._known: weakref.WeakKeyDictionary[Optimizer, _Known] = weakref.WeakKeyDictionary()
         self._sources = Sources()
 
@@ -87,16 +89,16 @@ class Checks:
         parameters = parameters_of(optimizer)
         known = self._known.get(optimizer) or self._meet(optimizer, parameters)
         gradients = gradients_of(parameters)
-        self._size = magnitude(gradients)
+        self._size, self._all_updated = magnitude(gradients), len(gradients) == len(parameters)
         if bad := spoilt(gradients, self._size):
             return self.doubt or self._of_gradients(bad, parameters)
         if self.doubt and not self._in_gradients and not self.is_dropped(parameters):
             return self.doubt
-        return self._of_buffers(known.statistics, parameters)
+        return self._of_buffers(known.statistics, parameters) if known.statistics else None
 
     def after_update(self, optimizer: Optimizer) -> Sign | None:
         parameters, known = parameters_of(optimizer), self._known[optimizer]
-        updated = [p for p in parameters if p.grad is not None]
+        updated = parameters if self._all_updated else [p for p in parameters if p.grad is not None]
         size = magnitude(updated)
         for parameter in spoilt(updated, size):
             if count_non_finite(parameter) > known.meant.get(id(parameter), 0):
@@ -161,11 +163,12 @@ class Checks:
         kinds, size = kinds_in_tensor(tensor), internals.local_part(tensor).numel()
         count = count_non_finite(tensor)
         note = f"{count:,} of its {size:,} values {'is' if count == 1 else 'are'}"
-        return Sign(harm, kinds, subject, (f"{note} {name_kinds(kinds)}.",), self.here())
+        notes = (f"{note} {name_kinds(kinds)}.",) if size > 1 else ()
+        return Sign(harm, kinds, subject, notes, self.here())
 
 
 def parameters_of(optimizer: Optimizer) -> list[Tensor]:
-    return [parameter for group in optimizer.param_groups for parameter in group["params"]]
+    return list(chain.from_iterable(group["params"] for group in optimizer.param_groups))
 
 
 def gradients_of(parameters: list[Tensor]) -> list[Tensor]:

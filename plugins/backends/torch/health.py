@@ -3,6 +3,7 @@
 import gc
 import math
 from collections.abc import Iterable, Sequence
+from operator import itemgetter
 from typing import Any, TypeVar
 
 import torch
@@ -20,7 +21,7 @@ _WORTH_JOINING = 1 << 18  # elements; below it, a call for each tensor costs mor
 _GROUP = 12  # tensors of one width, on average, for which it pays to join them apart
 _PLAIN = {Tensor, torch.nn.Parameter}
 
-_groups: dict[tuple[int, int], list[list[int]]] = {}  # by the count of tensors and of elements
+_groups: dict[tuple[int, int], list[Any]] = {}  # by the count of tensors and of elements
 
 
 def magnitude(tensors: list[Tensor]) -> float:
@@ -30,7 +31,7 @@ def magnitude(tensors: list[Tensor]) -> float:
     if not tensors or not is_readable(tensors[0]):
         return 0.0
     try:
-        with torch.no_grad(), private.unwatched():
+        with internals.beneath_autograd(), private.unwatched():
             return math.hypot(*(torch.linalg.vector_norm(part).item() for part in _joined(tensors)))
     except RuntimeError:  # they are sparse or integers, or lie on several devices
         return math.inf
@@ -45,10 +46,11 @@ def _joined(tensors: list[Tensor]) -> list[Tensor]:
         alike: dict[object, list[int]] = {}
         for index, tensor in enumerate(tensors):
             alike.setdefault(tensor.shape[1:], []).append(index)
-        _groups[key] = list(alike.values()) if len(alike) * _GROUP <= len(tensors) else []
+        pays = len(alike) * _GROUP <= len(tensors) and min(map(len, alike.values())) > 1
+        _groups[key] = [itemgetter(*group) for group in alike.values()] if pays else []
     if groups := _groups[key]:
         try:  # those of one width are joined as they are, which takes half the time
-            return [torch.cat([tensors[index] for index in group]) for group in groups]
+            return [torch.cat(pick(tensors)) for pick in groups]
         except RuntimeError:  # the key is another list's too, or there are scalars
             _groups[key] = []
     return [internals.flatten(tensors)]

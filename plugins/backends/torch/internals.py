@@ -17,6 +17,7 @@ JOINT_COLLECTIVES = ("allgather", "all_gather", "reduce_scatter", "alltoall", "a
                      "gather", "scatter", "send", "recv", "monitored_barrier")  # fmt: skip
 
 flatten: Callable[[list[Tensor]], Tensor] = torch._C._nn.flatten_dense_tensors
+beneath_autograd: Callable[[], Any] = torch._C._AutoDispatchBelowAutograd  # quicker than no_grad
 
 
 def never_compiled(function: F) -> F:
