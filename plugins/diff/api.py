@@ -56,24 +56,38 @@ def compare(
 ) -> Comparison:
     with np.errstate(all="ignore"):
         ours, theirs = _sides(a, b, labels, rank)
-        for side in (ours, theirs):
-            if not side.chosen.any():
-                summary = f"Cannot tell: {side.label} is empty. It holds no tensor to compare."
-                none = [Coverage(s.label, int(s.chosen.sum()), 0, 0, 0) for s in (ours, theirs)]
-                pairing = Pairing(a, theirs.trace, np.full(ours.count, -1), labels)
-                return Comparison(Answer.UNKNOWN, summary, None, (none[0], none[1]), [], pairing)
-        steps = ours.steps, theirs.steps
+        if empty := [side for side in (ours, theirs) if not side.chosen.any()]:
+            return _of_nothing(empty[0], ours, theirs)
         pairs = twins(ours, theirs)
-        if len(pairs[0]):
-            pairs = _in_common_steps(ours, theirs, pairs)
-        matcher = Matcher(ours, theirs, tolerance.rtol if tolerance else None)
-        matcher.match(pairs)
-        judges = Judge(matcher.links[0], tolerance), Judge(matcher.links[1], tolerance)
-        for judge, other in (judges, judges[::-1]):
-            judge.weigh(other)
-        for judge in judges:
-            judge.find_fault()
-        return _answer(matcher, *judges, steps)
+        result = _judged(ours, theirs, pairs, tolerance)
+        if result.outcome is Answer.SAME or (ours.size[pairs[0]] == theirs.size[pairs[1]]).all():
+            return result
+        # Names may mislead where sizes differ, as when a loop over samples has become one batch.
+        nameless = _judged(*_sides(a, b, labels, rank), (pairs[0][:0], pairs[1][:0]), tolerance)
+        return nameless if nameless.outcome is Answer.SAME else result
+
+
+def _of_nothing(empty: Side, a: Side, b: Side) -> Comparison:
+    summary = f"Cannot tell: {empty.label} is empty. It holds no tensor to compare."
+    ours, theirs = (Coverage(side.label, int(side.chosen.sum()), 0, 0, 0) for side in (a, b))
+    pairing = Pairing(a.trace, b.trace, np.full(a.count, -1), (a.label, b.label))
+    return Comparison(Answer.UNKNOWN, summary, None, (ours, theirs), [], pairing)
+
+
+def _judged(
+    a: Side, b: Side, pairs: tuple[Array, Array], tolerance: Tolerance | None
+) -> Comparison:
+    steps = a.steps, b.steps
+    if len(pairs[0]):
+        pairs = _in_common_steps(a, b, pairs)
+    matcher = Matcher(a, b, tolerance.rtol if tolerance else None)
+    matcher.match(pairs)
+    judges = Judge(matcher.links[0], tolerance), Judge(matcher.links[1], tolerance)
+    for judge, other in (judges, judges[::-1]):
+        judge.weigh(other)
+    for judge in judges:
+        judge.find_fault()
+    return _answer(matcher, *judges, steps)
 
 
 def _sides(a: Trace, b: Trace, labels: tuple[str, str], rank: Ranks) -> tuple[Side, Side]:

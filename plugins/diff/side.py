@@ -174,7 +174,7 @@ class Side:
     def is_copy(self) -> Array:
         """It holds the elements of its first operand, perhaps in another dtype or order."""
         moves = self.is_kind(_COPIES) | self.has_role(Role.MOVE) & (self.arity == 1)
-        return moves & (self.arity > 0) & (self.size == self.size[self.first_operand])
+        return np.asarray(moves & (self.arity > 0) & (self.size == self.size[self.first_operand]))
 
     @cached_property
     def origin(self) -> Array:

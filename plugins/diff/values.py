@@ -96,6 +96,7 @@ class Values:
         scale = np.maximum(np.maximum(ours, theirs), 1e-300)
         exact = (self._a.epsilon[rows] == 0) & (self._b.epsilon[others] == 0)
         error = np.sqrt(np.where(exact, unequal / self._a.size[rows], squares / scale))
+        error[(error == 0) & (absolute > 0)] = 1e-30  # its squares have underflowed
         return Gaps(
             error,
             np.where(exact, 0, np.abs(aligned) / scale),

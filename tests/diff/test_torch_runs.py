@@ -139,6 +139,16 @@ def test_copies_on_both_sides_do_not_hide_a_fault(compare, x):
     assert result.divergence.a.op == "silu"
 
 
+@both_kinds
+def test_a_loop_over_samples_is_the_same_as_a_batch(compare, x, values):
+    def layers(x):
+        return (x @ weight).relu() @ weight
+
+    weight = torch.randn(16, 16)
+    looped = lambda: torch.stack([layers(row) for row in x])  # noqa: E731
+    assert compare(lambda: layers(x), looped, values=values).outcome == "same"
+
+
 def test_weights_that_are_drawn_and_loaded_over_do_not_count(compare, model, x):
     def load_and_run(seed):
         torch.manual_seed(seed)
