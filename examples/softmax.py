@@ -22,6 +22,7 @@ def clusters(count=256):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--debug", action="store_true", help="wrap the session")
+    parser.add_argument("--dump", metavar="FOLDER", help="dump each run's tensors there")
     args = parser.parse_args()
     with tf.Graph().as_default(), v1.Session() as session:
         x = v1.placeholder(tf.float32, (None, FEATURES), name="x")
@@ -35,6 +36,8 @@ def main():
         session.run(v1.global_variables_initializer())
         if args.debug:
             session = tf_debug.LocalCLIDebugWrapperSession(session)
+        if args.dump:
+            session = tf_debug.DumpingDebugWrapperSession(session, args.dump)
         points, classes = clusters()
         for step in range(10):
             value, _ = session.run([loss, train], {x: points, labels: classes})

@@ -1,8 +1,4 @@
-"""Each page's transcripts and code are run, in order, in a copy of `examples`, on a terminal.
-
-In a transcript `...` stands for any text. Spacing does not count, nor does what is shown before the
-first line that a command lists, or after the last.
-"""
+"""Each page's transcripts and code are run, in order, in a copy of `examples`, on a terminal."""
 
 import os
 import re
@@ -14,65 +10,108 @@ from pathlib import Path
 import pexpect
 import pytest
 
-ROOT = Path(__file__).parents[2]
-PROMPT = "tensorstep> "
-BLOCK = re.compile(r"^```(console|python)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
-ESCAPES = re.compile(r"\x1b\[[\d;?]*[a-zA-Z]")
+from .transcripts import PROMPT, ROOT, assert_shows, blocks_of, lines_of, sessions_in
+
+PAGES = ["README.md", *sorted(p.relative_to(ROOT).as_posix() for p in ROOT.glob("docs/**/*.md"))]
 ENVIRONMENTS = {  # of tox; other pages are run in `main`
-    "tutorials/tensorflow.md": "tensorflow",
-    "tutorials/jax.md": "compiled",
-    "tutorials/onnx.md": "compiled",
+    "docs/tfdbg.md": "tensorflow",
+    "docs/tutorials/tensorflow.md": "tensorflow",
+    "docs/tutorials/jax.md": "compiled",
+    "docs/tutorials/onnx.md": "compiled",
 }
+_GENERATED = "plugins/test_example_package.py::test_a_generated_page_is_current"
+_TUTORIAL = "plugins/test_example_package.py::test_the_example_from_the_tutorial_to_its_removal"
+_WALKTHROUGHS = "tensorflow/compat/test_walkthroughs.py::"
+CLAIMED = {  # the blocks that another test runs, by page and language
+    ("docs/from-tfdbg-and-tdb.md", "console"): _WALKTHROUGHS + "test_a_walkthrough_is_true",
+    ("docs/from-tfdbg-and-tdb.md", "python"): _WALKTHROUGHS + "test_the_code_on_the_page_runs",
+    ("docs/hooks.md", "text"): _GENERATED,
+    ("docs/reference.md", "text"): _GENERATED,
+    ("docs/notebook.md", "ipython"): "notebook/test_example.py::test_the_cells_of_the_manual_run",
+    **{("docs/plugins.md", language): _TUTORIAL for language in ("console", "python", "toml")},
+}
+DIAGRAM = ("docs/architecture.md", "")  # it shows no command and no output
 
 
-def pages():
-    for path in sorted((ROOT / "docs" / "tutorials").rglob("*.md")):
-        name = path.relative_to(ROOT / "docs").as_posix()
-        if BLOCK.search(path.read_text()):
-            mark = getattr(pytest.mark, ENVIRONMENTS.get(name, "main"))
-            yield pytest.param(path, id=name, marks=mark)
+def blocks_to_run(page):
+    return [
+        block
+        for block in blocks_of(page)
+        if (page, block.language) not in (*CLAIMED, DIAGRAM)
+        and not all("pip install" in line for line in block.text.splitlines())
+    ]
 
 
-def assert_shows(shown, listed):
-    def squeezed(text):
-        return "\n".join(" ".join(line.split()) for line in text.splitlines() if line.strip())
-
-    shown = squeezed(ESCAPES.sub("", shown))
-    pattern = ".*?".join(re.escape(part.strip()) for part in squeezed(listed).split("..."))
-    assert re.search(pattern, shown, re.DOTALL), f"expected:\n{listed}\nshown:\n{shown}"
-    assert "Traceback" in listed or "Traceback" not in shown, shown
+def marked_pages():
+    for page in filter(blocks_to_run, PAGES):
+        yield pytest.param(page, marks=getattr(pytest.mark, ENVIRONMENTS.get(page, "main")))
 
 
-def follow(transcript, environment):
+def follow(turns, environment):
     """One shell command, with what is typed at its prompt."""
-    first, *turns = re.split(f"^{PROMPT}", transcript, flags=re.MULTILINE)
-    command, _, listed = first.partition("\n")
-    options = {"env": environment, "encoding": "utf-8", "timeout": 240, "dimensions": (200, 160)}
-    with pexpect.spawn("bash", ["-c", command], **options) as child:
+    command = turns[0].typed
+    options = {"encoding": "utf-8", "timeout": 240, "dimensions": (200, 160), "echo": False}
+    with pexpect.spawn("bash", ["-c", command], env=environment, **options) as child:
+        child.delaybeforesend = None
         for turn in turns:
-            child.expect_exact(PROMPT)
-            assert_shows(child.before, listed)
-            line, _, listed = turn.partition("\n")
-            child.sendline(line)
-        asks = child.expect_exact([pexpect.EOF, PROMPT])
-        assert_shows(child.before, listed)
-        if asks:
+            if turn is not turns[0]:
+                child.sendline(turn.typed)
+            has_ended = child.expect_exact([PROMPT, pexpect.EOF])
+            assert_shows(child.before, turn.listed)
+            assert turn is turns[-1] or not has_ended, f"it ended at `{turn.typed}`"
+            if turn is not turns[0] and not has_ended:
+                assert_no_hidden_error(child.before, turn.listed)
+        if not has_ended:
             child.sendline("quit")
             child.expect(pexpect.EOF)
-    assert child.exitstatus in (0, 3) or listed.startswith("tensorstep: "), command
+    statuses = (0, 1) if command.startswith("torchrun") else (0, 3)  # 3 is a finding
+    assert child.exitstatus in statuses or " failed" in turn.listed, f"{command}\n{child.before}"
 
 
-@pytest.mark.parametrize("page", list(pages()))
+def assert_no_hidden_error(shown, listed):
+    for line in lines_of(shown):
+        assert not line.startswith("tensorstep: ") or "tensorstep: " in listed, line
+
+
+@pytest.mark.parametrize("page", list(marked_pages()))
 def test_a_page_shows_what_happens(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(shutil.copytree(ROOT / "examples", tmp_path / "examples"))
+    examples = shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    monkeypatch.chdir(tmp_path if page == "README.md" else examples)
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     environment = os.environ | {"PATH": path, "TERM": "dumb"}
-    for language, text in BLOCK.findall(page.read_text()):
-        if language == "python":
-            Path("snippet.py").write_text(text)
-            subprocess.run([sys.executable, "snippet.py"], check=True, timeout=240)
+    code, unused = "", None
+    for block in blocks_to_run(page):
+        if block.file:
+            block.save(Path.cwd())
+            unused = block.file
+        elif block.language == "python":
+            code += block.text
         else:
-            before, *transcripts = re.split(r"^\$ ", text, flags=re.MULTILINE)
-            assert not before, "a transcript begins with a command"
-            for transcript in transcripts:
-                follow(transcript, environment)
+            assert block.language == "console", f"no test runs this block:\n{block.text}"
+            for turns in sessions_in(block.text):
+                follow(turns, environment)
+            unused = None
+    assert not unused, f"no command follows {unused}"
+    if code:  # as one program, since a framework is slow to import
+        Path("page.py").write_text(code)
+        subprocess.run([sys.executable, "page.py"], check=True, timeout=240)
+
+
+@pytest.mark.main
+@pytest.mark.parametrize(("page", "language"), CLAIMED)
+def test_a_claim_names_blocks_and_the_test_that_reads_them(page, language):
+    file, name = CLAIMED[page, language].split("::")
+    source = (ROOT / "tests" / file).read_text()
+    assert blocks_of(page, language) and f"def {name}(" in source and Path(page).name in source
+
+
+@pytest.mark.main
+@pytest.mark.parametrize("page", PAGES)
+def test_links_lead_somewhere(page):
+    prose = re.sub(r"(?s)```.*?```|`[^`\n]*`", "", (ROOT / page).read_text())
+    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
+        target = (ROOT / page).parent / file if file else ROOT / page
+        assert target.exists(), file
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", target.read_text().lower())
+            assert anchor in (re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings)

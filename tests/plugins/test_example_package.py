@@ -2,20 +2,20 @@
 
 import json
 import os
-import re
 import runpy
+import shlex
 import subprocess
 import sys
 import venv
-from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parents[2]
+from ..manual.transcripts import ROOT, assert_shows, blocks_of, sessions_in  # noqa: TID252
+
 GENERATOR = runpy.run_path(str(ROOT / "docs" / "generate.py"))
 EXAMPLE = GENERATOR["EXAMPLE"]
-TUTORIAL = (ROOT / "docs" / "plugins.md").read_text()
-FILES = {name: content for name, _, content in GENERATOR["EMBEDDED_FILE"].findall(TUTORIAL)}
+TUTORIAL = blocks_of("docs/plugins.md")
+FILES = {block.file: block.text for block in TUTORIAL if block.file}
 
 
 @pytest.mark.parametrize("page", ["plugins.md", "hooks.md", "reference.md"])
@@ -27,12 +27,6 @@ def test_a_generated_page_is_current(page):
 def test_the_tutorial_holds_the_whole_example():
     files = [*EXAMPLE.rglob("*.py"), *EXAMPLE.glob("*.toml")]
     assert {file.relative_to(EXAMPLE).as_posix(): file.read_text() for file in files} == FILES
-
-
-def test_the_code_in_the_page_on_testing_passes(shell):
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "testing.md").read_text(), re.S)
-    ran = shell.python("-m", "pytest", "-q", shell.write("test_page.py", "\n".join(blocks)))
-    assert ran.status == 0, ran.out
 
 
 class Environment:
@@ -67,18 +61,18 @@ class Environment:
 
 def follow_the_tutorial(environment):
     """In the page's own order, so that no command uses a file that comes later."""
-    blocks = re.finditer(r"(?ms)^(?:`([\w/.]+)`:\n\n)?```(\w+)\n(.*?)^```$", TUTORIAL)
     commands = 0
-    for name, language, content in (block.groups() for block in blocks):
-        if name:
-            (environment.project / name).parent.mkdir(parents=True, exist_ok=True)
-            (environment.project / name).write_text(content)
-        for step in re.split(r"(?m)^\$ ", content)[1:] if language == "console" else ():
-            line, _, shown = step.partition("\n")
-            status, output = environment(line)
-            pattern = ".*".join(map(re.escape, re.split(r"\s*\.\.\.\s*", shown)))
-            assert status in (0, 3) and re.fullmatch(pattern, output, re.S), f"$ {line}\n{output}"
-            commands += 1
+    for block in TUTORIAL:
+        if block.file:
+            block.save(environment.project)
+        elif block.language == "python":
+            environment.succeed(f"python -c {shlex.quote(block.text)}")
+        else:
+            for ((line, listed),) in sessions_in(block.text):
+                status, output = environment(line)
+                assert status in (0, 3), f"$ {line}\n{output}"
+                assert_shows(output, listed)
+                commands += 1
     return commands
 
 

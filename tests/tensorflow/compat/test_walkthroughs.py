@@ -1,10 +1,8 @@
 """The page for people from tfdbg and tdb: its transcripts and code are run."""
 
 import os
-import re
 import runpy
 import sys
-from pathlib import Path
 
 import numpy as np
 import pexpect
@@ -12,47 +10,40 @@ import pytest
 import tensorflow as tf
 
 import tensorstep.tdb as tdb
-import tensorstep.tfdbg as tf_debug
+
+from ...manual.transcripts import PROMPT, ROOT, assert_shows, blocks_of, sessions_in  # noqa: TID252
 
 v1 = tf.compat.v1
-ROOT = Path(__file__).parents[3]
-PAGE = (ROOT / "docs/from-tfdbg-and-tdb.md").read_text()
-PROMPT = "tensorstep> "
+PAGE = "docs/from-tfdbg-and-tdb.md"
 
 
-def blocks(language):
-    return re.findall(rf"```{language}\n(.*?)```", PAGE, re.DOTALL)
+@pytest.mark.parametrize("block", blocks_of(PAGE, "console"), ids=["softmax", "fibonacci"])
+def test_a_walkthrough_is_true(block, monkeypatch, capsys):
+    """In this process, which has imported TensorFlow already."""
+    (turns,) = sessions_in(block.text)
+    typed, shown = (turn.typed for turn in turns[1:]), []
 
+    def answer():
+        shown.append(capsys.readouterr().out)
+        return next(typed)
 
-@pytest.mark.parametrize("number", [0, 1], ids=["softmax", "fibonacci"])
-def test_a_walkthrough_shows_what_the_page_says(number, monkeypatch, capsys):
-    command, *lines = blocks("console")[number].splitlines()
-    typed = (line for line in lines if line.startswith(PROMPT))
-
-    def echoing_input():
-        print(line := next(typed))
-        return line.removeprefix(PROMPT)
-
-    monkeypatch.chdir(ROOT)
-    monkeypatch.setattr("builtins.input", echoing_input)
-    monkeypatch.setattr("sys.argv", command.split()[2:])
-    runpy.run_path(str(ROOT / sys.argv[0]), run_name="__main__")
-    shown = iter(" ".join(line.split()) for line in capsys.readouterr().out.splitlines())
-    for line in (line for line in lines if line != "..."):
-        pattern = ".*".join(re.escape(" ".join(part.split())) for part in line.split("..."))
-        assert any(re.fullmatch(pattern, actual) for actual in shown), line
+    monkeypatch.chdir(ROOT / "examples")
+    monkeypatch.setattr("builtins.input", answer)
+    monkeypatch.setattr("sys.argv", turns[0].typed.split()[1:])
+    runpy.run_path(os.path.abspath(sys.argv[0]), run_name="__main__")
+    for output, turn in zip([*shown, capsys.readouterr().out], turns, strict=True):
+        assert_shows(output, turn.listed)
 
 
 def test_the_code_on_the_page_runs(session):
-    _, stepping, debugging = blocks("python")
     weights = tf.Variable(tf.ones((256, 4)))
     loss = tf.reduce_sum(tf.identity(weights, name="logits"))
     train = v1.train.GradientDescentOptimizer(1).minimize(loss)
     session.run(weights.initializer)
-    names = {"np": np, "tf": tf, "v1": v1, "tdb": tdb, "tf_debug": tf_debug, "sess": session}
+    names = {"np": np, "tf": tf, "v1": v1, "sess": session}
     names |= {"loss": loss, "train": train, "feed_dict": {}}
     names |= {"x": v1.placeholder(tf.int32), "y": v1.placeholder(tf.int32)}
-    exec(stepping + debugging, names)
+    exec("".join(block.text for block in blocks_of(PAGE, "python")), names)
     assert (names["loss_value"], names["status"], names["result"]) == (0, tdb.FINISHED, [-5])
 
 
