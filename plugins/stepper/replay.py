@@ -13,6 +13,7 @@ from tensorstep.core.model import NAN, NON_FINITE, Array, Tensor
 from tensorstep.core.session import Session
 from tensorstep.core.trace.columns import Columns
 from tensorstep.core.trace.trace import Tensors, Trace, TraceTensor
+from tensorstep.core.verdict import Place
 from tensorstep.core.wording import counted
 from tensorstep.plugins.stepper import goals
 from tensorstep.plugins.stepper.breakpoints import Breakpoint
@@ -136,11 +137,20 @@ class Replay(Mover):
 
     def _beyond(self, ops: Array, direction: int) -> Array:
         """Those past the cursor, the nearest first."""
-        if self.cursor is None:
+        here = self._paused_after() if self.cursor is None and direction < 0 else self.cursor
+        if here is None:
             return ops[::direction]
         if direction > 0:
-            return ops[np.searchsorted(ops, self.cursor, "right") :]
-        return ops[: np.searchsorted(ops, self.cursor)][::-1]
+            return ops[np.searchsorted(ops, here, "right") :]
+        return ops[: np.searchsorted(ops, here)][::-1]
+
+    def _paused_after(self) -> int | None:
+        """The op that a live program has just run. A move back begins there."""
+        run = self._session.run
+        if not (run and run.paused and (op := run.paused.op) and op.outputs):
+            return None
+        tensor = self.ops.trace.at(Place.of(op.outputs[0]))
+        return self.ops.of_row(tensor.row) if tensor else None
 
     def _pursue(self, goal: goals.Goal) -> Position:
         ahead = map(int, self._beyond(self.ops.stops, 1))

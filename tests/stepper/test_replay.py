@@ -130,3 +130,12 @@ def test_a_tfdbg_dump_can_be_stepped_through(tmp_path, dump):
     assert np.all(np.diff(counts) > 0)
     assert counts[-1] == total
     assert any(node.current for node in after(session, "lsn").nodes)
+
+
+def test_looking_back_from_after_an_op_begins_with_the_one_before(training):
+    with training("tanh if max > -1") as run:
+        run.cont()
+        assert run.execute("reverse-cont").result.step == 0
+    with training("tanh if max > -1") as run:
+        assert run.execute("back").result.name != "tanh"
+        assert run.execute("step").result.name == "tanh"
