@@ -159,8 +159,12 @@ class Document:
             for line in block.lines():
                 yield spans_of(line)
 
+    def texts(self) -> Iterator[str]:
+        """The same lines without their styles."""
+        return ("".join(span.text for span in line) for line in self.lines())
+
     def __str__(self) -> str:
-        return "\n".join("".join(span.text for span in line) for line in self.lines())
+        return "\n".join(self.texts())
 
 
 def spans_of(line: Line) -> list[Span]:

@@ -91,8 +91,7 @@ class Heatmap:
         cells = self.cells
         levels = (fractions(cells, self.low, self.high) * len(_SHADES)).astype(int)
         shades = np.array(list(_SHADES))[levels.clip(0, len(_SHADES) - 1)]
-        kinds = [np.isnan(cells), cells == np.inf, cells == -np.inf]
-        return np.select(kinds, list(_MARKS), shades)
+        return np.select(list(non_finite_cells(cells).values()), list(_MARKS), shades)
 
 
 @dataclass(frozen=True)
@@ -110,17 +109,23 @@ class Plot:
     width: int = 100
     height: int = 13
 
-    def lines(self) -> Iterator[Line]:
-        scale = np.log10 if self.logarithmic else np.positive
-        curves = [scale(curve) for curve in self.curves.values()]
+    def scaled(self) -> tuple[list[Array], float, float]:
+        """The curves on their scale, and their least and greatest point. NaN if they have none."""
+        curves = [np.log10(curve) if self.logarithmic else curve for curve in self.curves.values()]
         finite = np.concatenate([curve[np.isfinite(curve)] for curve in curves])
-        low, high = (float(finite.min()), float(finite.max())) if len(finite) else (0.0, 0.0)
+        ends = (float(finite.min()), float(finite.max())) if len(finite) else (np.nan, np.nan)
+        return curves, *ends
+
+    def label(self, start: float, end: float, share: float) -> str:
+        """The figure at this share of the way between two points of the scale."""
+        level = start * (1 - share) + end * share
+        return format_figure(10 ** min(level, 308) if self.logarithmic else level)
+
+    def lines(self) -> Iterator[Line]:
+        curves, low, high = self.scaled()
         height = self.height if low < high else 1
-        ticks = {}
-        for row in {0, height // 3, 2 * height // 3, height - 1} if len(finite) else ():
-            share = row / max(height - 1, 1)
-            level = high * (1 - share) + low * share
-            ticks[row] = format_figure(10 ** min(level, 308) if self.logarithmic else level)
+        rows = {0, height // 3, 2 * height // 3, height - 1} if low <= high else ()
+        ticks = {row: self.label(high, low, row / max(height - 1, 1)) for row in rows}
         gutter = max(map(len, ticks.values()), default=0)
         across = min(max(self.width - gutter - 3, 10), 100)
         x = np.rint(fractions(self.x, self.x[0], self.x[-1]) * (2 * across - 1)).astype(int)
@@ -170,26 +175,34 @@ class PathGraph:
 
     nodes: Sequence[PathNode]
 
-    def lines(self) -> Iterator[Line]:
+    def labels(self, gap: int) -> Iterator[list[str | Span]]:
+        """Each node's name, place and health, in columns."""
         names = max((len(plain_text(node.name)) for node in self.nodes), default=0)
         places = max((len(plain_text(node.where or "")) for node in self.nodes), default=0)
-        for number, node in enumerate(self.nodes):
+        for node in self.nodes:
+            where = node.where or ""
+            yield [
+                node.name,
+                " " * (names - len(plain_text(node.name)) + gap),
+                where,
+                " " * (places - len(plain_text(where)) + gap),
+                Span(node.health, Style.ALARM),
+            ]
+
+    def lines(self) -> Iterator[Line]:
+        for number, (node, label) in enumerate(zip(self.nodes, self.labels(2), strict=True)):
             if node.skipped:
                 yield Span(f"┊ {counted(node.skipped, 'more op')}", Style.FAINT)
             for at, operand in enumerate(node.operands):
                 yield [Span("├─○ " if number or at else "╭─○ ", Style.FAINT), operand]
             if number and not node.skipped and not node.operands:
                 yield Span("│", Style.FAINT)
-            where = node.where or ""
-            yield [
-                Span("● ", Style.ALARM) if node.health else "○ ",
-                node.name,
-                " " * (names - len(plain_text(node.name)) + 2),
-                where,
-                " " * (places - len(plain_text(where)) + 2),
-                Span(node.health, Style.ALARM),
-                Span(f"  {node.note}" if node.note else "", Style.STRONG),
-            ]
+            dot = Span("● ", Style.ALARM) if node.health else "○ "
+            yield [dot, *label, Span(f"  {node.note}" if node.note else "", Style.STRONG)]
+
+
+def non_finite_cells(cells: Array) -> dict[str, Array]:
+    return {"NaN": np.isnan(cells), "Inf": cells == np.inf, "-Inf": cells == -np.inf}
 
 
 def fractions(values: Array, low: float, high: float) -> Array:

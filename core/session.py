@@ -16,12 +16,7 @@ from tensorstep.core.document import Document, Span, Style, Text
 from tensorstep.core.errors import TensorstepError, unknown
 from tensorstep.core.extensions import Command, Result, View
 from tensorstep.core.faults import explain
-from tensorstep.core.grammar import (
-    CommandParser as CommandParser,
-    Redirect,
-    quote,
-    words_of,
-)
+from tensorstep.core.grammar import CommandParser, Redirect, quote, words_of
 from tensorstep.core.manual import QUIT, completions, help_on
 from tensorstep.core.output import output_file, refuse_to_overwrite
 from tensorstep.core.registry import Registry
@@ -233,8 +228,7 @@ class Session:
     def _write(self, result: object, redirect: Redirect) -> None:
         document = self._render(result, fitted=False)
         with output_file(redirect.path, append=redirect.mode == "a") as file:
-            for line in document.lines():
-                file.write("".join(span.text for span in line).encode() + b"\n")
+            file.writelines(text.encode() + b"\n" for text in document.texts())
 
 
 def _unknown_command(name: str, known: list[str]) -> str:

@@ -1,14 +1,13 @@
-"""Reads slices and ranges. They are parsed, and never evaluated."""
+"""Reads `NAME[SLICES]`. Slices are parsed, and never evaluated."""
 
 import ast
-import math
-import re
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from tensorstep.core.errors import TensorstepError, UnknownTensorError, describe
+from tensorstep.core.manual import tensor_names
 from tensorstep.core.mapped import release
 from tensorstep.core.model import Array
 from tensorstep.core.session import Session
@@ -20,7 +19,6 @@ from tensorstep.core.wording import format_type
 _UNREADABLE = (SyntaxError, ValueError, TypeError, RecursionError, MemoryError)
 _MOST_BRACKETS = 100  # in a tensor's name
 _SPAN = 1 << 25  # bytes
-_PAIR = re.compile(r"[\[(]([^\[\](),]+),([^\[\](),]+)[\])]")
 
 
 def split_slices(trace: Trace, text: str) -> tuple[str, str]:
@@ -47,6 +45,15 @@ def executions_and_slices(session: Session, text: str) -> tuple[Tensors, str]:
             raise
         hint = f"{name} is a variable of the program, which `eval {name}` shows"
         raise UnknownTensorError(f"no tensor named {name!r}; {hint}") from error
+
+
+def paired_names(session: Session, word: str) -> list[str]:
+    """The completion of a command that also takes `a:NAME` and `b:NAME`."""
+    names = tensor_names(session, word)
+    if session.pairing and word.startswith(("a:", "b:")):
+        trace = session.pairing.b if word[0] == "b" else session.trace
+        names += [word[:2] + name for name in trace.tensors.names() if " " not in name]
+    return names
 
 
 def sliced(array: Array, slices: str) -> Array:
@@ -108,17 +115,3 @@ def _index(node: ast.expr | None) -> Any:
     if isinstance(node, ast.Slice):
         return slice(_index(node.lower), _index(node.upper), _index(node.step))
     return ast.literal_eval(node)
-
-
-def read_ranges(text: str) -> list[tuple[float, float]]:
-    """The ranges in `lo,hi`, `[lo,hi]` or `[[lo,hi], [lo,hi]]`."""
-    pairs = "".join(text.split())
-    pairs = pairs if pairs.startswith(("[", "(")) else f"[{pairs}]"
-    with suppress(ValueError):
-        ranges = [(float(low), float(high)) for low, high in _PAIR.findall(pairs)]
-        if re.fullmatch(r"#(,#)*|[\[(]#(,#)*,?[\])]", _PAIR.sub("#", pairs)) and ranges:
-            for low, high in ranges:
-                if low > high or math.isnan(low) or math.isnan(high):
-                    raise TensorstepError(f"nothing lies in the range from {low:g} to {high:g}")
-            return ranges
-    raise TensorstepError(f"cannot read the ranges {text!r}; write LOW,HIGH or [[-inf,-1],[1,inf]]")

@@ -13,19 +13,18 @@ _CHUNK = 1 << 17  # elements; several passes over a chunk stay in the cache
 _HELD = _CHUNK << 5  # elements of a mapped file that stay in memory during a pass
 _PIECE = _CHUNK << 2  # elements
 _BLAS = (np.dtype(np.float32), np.dtype(np.float64))
-_NOTHING = Stats(0, 0, 0, 0)
+_SMALL = 1024  # elements that are quicker to copy than to walk
 
 
 def kinds_in(array: Array) -> int:
     """Which of NAN, POS_INF and NEG_INF the array holds."""
     if array.dtype in _BLAS:
         # A finite sum of squares proves every element finite, in one pass.
-        if (
-            array.flags.c_contiguous
-            and array.flags.aligned
-            and math.isfinite(np.vdot(array, array))
-        ):
-            return 0
+        flags = array.flags
+        if flags.aligned and (flags.forc or array.size <= _SMALL):
+            flat = array if flags.c_contiguous else array.ravel("K")
+            if math.isfinite(np.vdot(flat, flat)):
+                return 0
     elif not is_inexact(array.dtype):
         return 0
     kinds = 0
@@ -162,7 +161,7 @@ def _merge(parts: list[tuple[int, Stats]]) -> Stats:
     nan, neg_inf, pos_inf, zero = (sum(part[i] or 0 for _, part in parts) for i in range(4))
     finite = [(count, *(x or 0.0 for x in part[4:])) for count, part in parts if count]
     if not finite:
-        return _NOTHING._replace(nan=int(nan), neg_inf=int(neg_inf), pos_inf=int(pos_inf))
+        return Stats(int(nan), int(neg_inf), int(pos_inf), 0)
     counts, lows, highs, means, stds = zip(*finite, strict=True)
     low, high, total = min(lows), max(highs), sum(counts)
     mean, std = low, 0.0

@@ -2,20 +2,18 @@
 
 import argparse
 import gc
-import io
 import os
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import NoReturn
 
 from tensorstep.core.errors import MISUSE, TensorstepError, describe
 from tensorstep.core.extensions import Subcommand
-from tensorstep.core.faults import showing_tracebacks
-from tensorstep.core.project import read_project
-from tensorstep.core.registry import Registry, notice, register, temporary_plugins
-from tensorstep.core.session import Session, on_terminal
+from tensorstep.core.faults import notice, showing_tracebacks
+from tensorstep.core.registry import Registry, register, temporary_plugins
+from tensorstep.frontends.opening import OPEN
 from tensorstep.frontends.plugin_flags import TRACEBACK, add_plugin_flags, plugin_flags
 from tensorstep.frontends.run_options import (
     add_arguments_of,
@@ -23,6 +21,7 @@ from tensorstep.frontends.run_options import (
     add_watching_options,
     settle_options,
 )
+from tensorstep.frontends.session_options import add_session_options, choose_frontend
 
 _INTERRUPTED = 130
 _RARELY = 100_000  # objects between collections, which else take a seventh of the start
@@ -138,36 +137,12 @@ def build_parsers(
     return parser, dict(choices.choices)
 
 
-def choose_frontend(registry: Registry, args: argparse.Namespace) -> Callable[[Session], object]:
-    full_screen = "tui" in registry.frontends and on_terminal() and not args.commands
-    project = read_project()
-    if args.ui or project.ui in (None, "tui"):  # "tui" is the default wherever it can work
-        return registry.frontend(args.ui or ("tui" if full_screen else "plain"))
-    try:
-        return registry.frontend(str(project.ui))
-    except TensorstepError as error:
-        raise TensorstepError(f"ui in {project.path}: {error}") from None
-
-
-def _session_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--ui", metavar="NAME", help="the frontend: tui, plain, json, or a plugin's"
-    )
-    parser.add_argument(
-        "-c",
-        dest="commands",
-        action="append",
-        metavar="COMMAND",
-        help="run a debugger command in place of the prompt; repeatable",
-    )
-
-
 def _run_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s [OPTIONS] (SCRIPT [ARGS] | -m MODULE [ARGS] | MODEL)"
     add = parser.add_argument
     add("program", nargs=argparse.REMAINDER, metavar="SCRIPT [ARGS]", help="as for python")
     add("-m", dest="module", nargs=argparse.REMAINDER, help="run a module, as for python -m")
-    _session_arguments(parser)
+    add_session_options(parser)
     add("--json", type=Path, metavar="FILE", help="also write the outcome as JSON")
     add_watching_options(parser)
 
@@ -177,63 +152,6 @@ def _run(registry: Registry, args: argparse.Namespace) -> int:
 
     settle_options(registry, args)
     return run_program(registry, args, choose_frontend(registry, args))
-
-
-def _open_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add(
-        "path",
-        nargs="?",
-        type=Path,
-        metavar="PATH",
-        help="a .tstep file, a folder of them, or a dump",
-    )
-    add("other", nargs="?", type=Path, metavar="OTHER", help="a second trace, to compare with")
-    _session_arguments(parser)
-    add = parser.add_argument_group("as for tfdbg's offline analyzer").add_argument
-    add("--dump_dir", type=Path, metavar="PATH", help="the same as PATH")
-    add("--ui_type", dest="ui", type=_ui_type, metavar="NAME", help="curses (tui) or readline")
-    add(
-        "--validate_graph",
-        "--log_usage",
-        nargs="?",
-        metavar="BOOL",
-        help="accepted and ignored: a dump is always checked against its graph; nothing is logged",
-    )
-
-
-def _ui_type(name: str) -> str:
-    return {"curses": "tui", "readline": "plain"}.get(name, name)
-
-
-def _open(registry: Registry, args: argparse.Namespace) -> int:
-    from tensorstep.core.trace.opening import open_trace
-    from tensorstep.frontends.terminal import showing_progress
-
-    if (args.validate_graph or "true").lower() not in ("true", "false", "1", "0"):
-        args.path = args.path or Path(args.validate_graph)  # the bare flag came before the path
-    if (args.path is None) == (args.dump_dir is None):
-        raise TensorstepError("open what? Give one path (see `tensorstep open --help`)")
-    frontend = choose_frontend(registry, args)
-    with showing_progress(f"opening {(path := args.path or args.dump_dir)}"):
-        trace = open_trace(path, registry)
-    if "program" not in trace.info:
-        trace.info["opened"] = path.absolute().name
-    session = Session(registry, trace, script=args.commands)
-    for warning in session.trace.warnings:
-        notice(warning)
-    if isinstance(sys.stdin, io.TextIOWrapper) and not (sys.stdin.closed or sys.stdin.isatty()):
-        with suppress(io.UnsupportedOperation):  # a caller of main has read from it
-            sys.stdin.reconfigure(encoding="utf-8", errors=sys.stdin.errors, newline=None)
-    is_judged_job = "ranks" in trace.info and trace.outcome and trace.outcome.verdict
-    session.opening = ["why" if is_judged_job else "lt"]  # `lt` would load every rank
-    if args.other is not None:
-        trace.info["opened"] = str(path)  # what the comparison calls it
-        with showing_progress(f"comparing with {args.other}"):
-            session.compare_with(args.other)
-        session.opening = ["diff"]
-    session.interact(frontend)
-    return MISUSE if session.failed else 0
 
 
 def _plugins(registry: Registry, args: argparse.Namespace) -> int:
@@ -251,6 +169,6 @@ _BUILT_IN = (
         "Run a program, and name the op and line of a harmful NaN or Inf.",
         _run_arguments,
     ),
-    Subcommand("open", _open, "Open a recorded trace, or two, in the debugger.", _open_arguments),
+    OPEN,
     Subcommand("plugins", _plugins, "List what is installed, and what failed to load."),
 )

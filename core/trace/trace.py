@@ -5,6 +5,7 @@ from __future__ import annotations
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, overload
@@ -243,6 +244,22 @@ class Tensors(Sequence["TraceTensor"]):
                 f"{self[0].name} has no execution {number}; the trace holds {held}"
             )
         return TraceTensor(self.trace, int(found[-1]))
+
+    def figures(self, *names: str) -> tuple[dict[str, Array], Array]:
+        """These of min, max, mean, std and kinds for each, and whether it has statistics.
+
+        A figure that is unknown is NaN. Where the trace holds only a value, that is measured.
+        """
+        columns, rows = self.trace.columns, self.rows
+        figures = {name: columns[name][rows] for name in {"min", *names}}
+        known = (columns["zero"][rows] >= 0) | ~np.isnan(figures["min"])
+        unread = np.flatnonzero(~known & (columns["value"][rows] >= 0)).tolist()
+        for index in counting(unread, "tensors", len(unread)):
+            with suppress(TensorstepError):  # a damaged value stays unknown
+                stats, known[index] = self[index].stats, True
+                for name, figure in figures.items():
+                    figure[index] = getattr(stats, name)
+        return figures, known
 
     def split(self, filter: Filter) -> tuple[Tensors, Tensors]:
         """Those that pass a filter, and those of which too little was recorded to tell."""

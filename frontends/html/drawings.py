@@ -5,9 +5,16 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from tensorstep.core.document import Block, Line, Span, Style, plain_text
+from tensorstep.core.document import Block, Span, Style, plain_text
 from tensorstep.core.model import Array
-from tensorstep.core.pictures import Heatmap, Histogram, PathGraph, Plot, fractions
+from tensorstep.core.pictures import (
+    Heatmap,
+    Histogram,
+    PathGraph,
+    Plot,
+    fractions,
+    non_finite_cells,
+)
 from tensorstep.core.wording import counted, format_figure
 from tensorstep.frontends.html.inline import Linker, escaped, line_html
 
@@ -74,7 +81,7 @@ def _heatmap(heatmap: Heatmap) -> str:
         parts += [_text(x, y + 11, low), _cells(scale, 0, 1, x := x + _across([low]) + 6, y, 14)]
         parts.append(_text(x := x + 8 * 14 + 6, y + 11, high))
         x += _across([high]) + 20
-    for name, where in _non_finite(cells).items():
+    for name, where in non_finite_cells(cells).items():
         if where.any():
             parts += [_cells(cells[where][None, :1], 0, 1, x, y, 14), _text(x + 19, y + 11, name)]
             x += _across([name]) + 36
@@ -91,7 +98,7 @@ def _cells(cells: Array, low: float, high: float, x: float, y: float, side: int)
         for level in range(_SHADES + 1)
         if (squares := path(levels == level))
     ]
-    for name, where in _non_finite(cells).items():
+    for name, where in non_finite_cells(cells).items():
         if where.any():
             parts.append(f'<path class="ts-bad" d="{path(where)}"/>')
             parts.append(f'<path class="ts-bad-mark" d="{path(where, _MARKS[name])}"/>')
@@ -99,20 +106,13 @@ def _cells(cells: Array, low: float, high: float, x: float, y: float, side: int)
     return f'<g {placed} shape-rendering="crispEdges">{"".join(parts)}</g>'
 
 
-def _non_finite(cells: Array) -> dict[str, Array]:
-    return dict(zip(_MARKS, (np.isnan(cells), cells == np.inf, cells == -np.inf), strict=True))
-
-
 def _plot(plot: Plot) -> str:
-    curves = [np.log10(curve) if plot.logarithmic else curve for curve in plot.curves.values()]
-    finite = np.concatenate([curve[np.isfinite(curve)] for curve in curves])
-    low, high = (float(finite.min()), float(finite.max())) if len(finite) else (0.0, 0.0)
+    curves, low, high = plot.scaled()
     left, top = 10 * _CHARACTER + 8, 8
     bottom, right = top + _PLOT_HEIGHT, left + _PLOT_WIDTH
     parts = []
-    for share in () if not len(finite) else (0, 1 / 3, 2 / 3, 1) if low < high else (0.5,):
-        level, y = low * (1 - share) + high * share, bottom - share * _PLOT_HEIGHT
-        label = format_figure(10 ** min(level, 308) if plot.logarithmic else level)
+    for share in (0, 1 / 3, 2 / 3, 1) if low < high else (0.5,) if low == high else ():
+        label, y = plot.label(low, high, share), bottom - share * _PLOT_HEIGHT
         parts.append(f'<path class="ts-rule" d="M{left:.0f} {y:.0f}H{right:.0f}"/>')
         parts.append(_text(left - 6, y + 4, label, "faint", "end"))
     xs = left + fractions(plot.x, plot.x[0], plot.x[-1]) * _PLOT_WIDTH
@@ -148,18 +148,13 @@ def _polyline(xs: Array, ys: Array, present: Array) -> Iterator[str]:
 
 
 def _path(graph: PathGraph, linker: Linker) -> str:
-    rows: list[tuple[str, Line]] = []  # what is drawn in the margin, and what is written
-    names = max((len(plain_text(node.name)) for node in graph.nodes), default=0)
-    places = max((len(plain_text(node.where or "")) for node in graph.nodes), default=0)
-    for node in graph.nodes:
+    rows: list[tuple[str, list[str | Span]]] = []  # what is drawn in the margin, and written
+    for node, label in zip(graph.nodes, graph.labels(3), strict=True):
         if node.skipped:
-            rows.append(("gap", Span(counted(node.skipped, "more op"), Style.FAINT)))
+            rows.append(("gap", [Span(counted(node.skipped, "more op"), Style.FAINT)]))
         rows += [("operand", ["  ", operand]) for operand in node.operands]
-        where = node.where or ""
-        line: list[str | Span] = [node.name, " " * (names - len(plain_text(node.name)) + 3), where]
-        line += [" " * (places - len(plain_text(where)) + 3), Span(node.health, Style.ALARM)]
-        line.append(Span(f"   ← {node.note}" if node.note else "", Style.STRONG))
-        rows.append(("bad" if node.health else "finite", line))
+        note = Span(f"   ← {node.note}" if node.note else "", Style.STRONG)
+        rows.append(("bad" if node.health else "finite", [*label, note]))
     parts, pitch = [], 26
     for number, (kind, written) in enumerate(rows):
         y = number * pitch + 12
@@ -176,12 +171,8 @@ def _path(graph: PathGraph, linker: Linker) -> str:
             style = "ts-alarm" if kind == "bad" else "ts-stroke ts-faint"
             parts.append(f'<circle class="{style}" cx="10" cy="{y}" r="5"/>')
         parts.append(f'<text x="26" y="{y + 4}">{line_html(written, linker, "tspan")}</text>')
-    width = _across("".join(map(plain_text, _parts(written))) for _, written in rows) + 36
+    width = _across("".join(map(plain_text, written)) for _, written in rows) + 36
     return _svg("Path", width, len(rows) * pitch, parts, role="group")
-
-
-def _parts(line: Line) -> list[str | Span]:
-    return line if isinstance(line, list) else [line]
 
 
 def _across(texts: Iterable[str]) -> float:

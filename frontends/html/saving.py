@@ -6,8 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from tensorstep.core.errors import TensorstepError
+from tensorstep.core.faults import notice
 from tensorstep.core.output import output_file, refuse_to_overwrite
-from tensorstep.core.registry import Registry, notice
+from tensorstep.core.registry import Registry
 from tensorstep.core.session import Session
 from tensorstep.core.trace.opening import open_trace
 from tensorstep.core.trace.trace import Trace

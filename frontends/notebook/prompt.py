@@ -2,9 +2,10 @@
 
 from IPython.core.error import StdinNotImplementedError
 
-from tensorstep.core.registry import notice
+from tensorstep.core.faults import notice
 from tensorstep.core.session import Session
 from tensorstep.frontends.notebook.screens import show_response
+from tensorstep.frontends.plain import PROMPT
 
 
 def take_turn(session: Session) -> None:
@@ -22,7 +23,7 @@ def take_turn(session: Session) -> None:
     session.repeated = repeated
     while not session.done:
         try:
-            line = input("tensorstep> ").strip() or session.repeated
+            line = input(PROMPT).strip() or session.repeated
         except (EOFError, StdinNotImplementedError):  # the notebook is run by a program
             return
         _execute(session, line)

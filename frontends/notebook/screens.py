@@ -9,7 +9,7 @@ from uuid import uuid4
 from IPython.display import display
 
 from tensorstep.core.document import Document, Span, printable
-from tensorstep.core.registry import notice
+from tensorstep.core.faults import notice
 from tensorstep.core.session import Response
 from tensorstep.frontends.html.inline import asset, escaped
 from tensorstep.frontends.html.markup import CLASSES, Markup
@@ -29,8 +29,7 @@ class Screen:
         body = Markup(_hint, rows=_ROWS, room=_ROOM, remedy=_REMEDY).document(document)
         style = f"<style>{asset('document.css')}{_IN_A_CELL}</style>"
         self.html = f'<div class="{CLASSES}">{style}{body}</div>'
-        lines = islice(document.lines(), _ROWS + 1)
-        texts = ["".join(span.text for span in line)[:_LONGEST_LINE] for line in lines]
+        texts = [text[:_LONGEST_LINE] for text in islice(document.texts(), _ROWS + 1)]
         texts[_ROWS:] = [f"... {_REMEDY}"] * (len(texts) > _ROWS)
         self.text = "\n".join(texts)
 

@@ -3,7 +3,7 @@
 import sys
 
 from tensorstep.core.errors import describe
-from tensorstep.core.registry import notice
+from tensorstep.core.faults import notice
 from tensorstep.core.session import Session
 from tensorstep.frontends import plain
 from tensorstep.frontends.terminal import is_screen

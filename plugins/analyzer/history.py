@@ -7,14 +7,14 @@ import numpy as np
 
 from tensorstep.core.document import Document, Line, Span, Style, Text
 from tensorstep.core.extensions import Command, Result, View
-from tensorstep.core.manual import tensor_names
 from tensorstep.core.model import NON_FINITE, Array
 from tensorstep.core.session import Session
+from tensorstep.core.slices import paired_names
 from tensorstep.core.spans import tensor_span
 from tensorstep.core.trace.pairing import shown_name, split_side
 from tensorstep.core.trace.trace import Tensors
 from tensorstep.core.wording import counted, format_figure
-from tensorstep.plugins.analyzer.table import extremes_of, tensor_table
+from tensorstep.plugins.analyzer.table import tensor_table
 
 _HEADERS = (
     "Execution",
@@ -43,9 +43,10 @@ class History(Result):
         executions = self.executions
         lines: list[Line] = [Span(self.headline, Style.STRONG)]
         lines += [Span(warning, Style.FAINT) for warning in self.warnings]
-        low, high, _ = extremes_of(executions)
-        bad = executions.trace.columns["kinds"][executions.rows] & NON_FINITE != 0
-        if len(executions) > 1 and not np.isnan(largest := np.maximum(-low, high)).all():
+        figures, _ = executions.figures("min", "max", "kinds")
+        largest = np.maximum(-figures["min"], figures["max"])
+        bad = figures["kinds"] & NON_FINITE != 0
+        if len(executions) > 1 and not np.isnan(largest).all():
             lines.append(_trend(largest, bad))
         if bad.any():
             first = executions[int(bad.argmax())]
@@ -96,6 +97,6 @@ def _arguments(parser: ArgumentParser) -> None:
 
 COMMANDS = [
     Command(
-        "history", _history, "Show a tensor's statistics over steps.", (), _arguments, tensor_names
+        "history", _history, "Show a tensor's statistics over steps.", (), _arguments, paired_names
     )
 ]

@@ -18,7 +18,7 @@ from tensorstep.core.spans import tensor_span
 from tensorstep.core.trace.trace import Tensors, Trace, TraceTensor
 from tensorstep.core.verdict import Place
 from tensorstep.core.wording import counted, format_figure
-from tensorstep.plugins.analyzer.table import extremes_of, fitted
+from tensorstep.plugins.analyzer.table import fitted
 
 _FEWEST_SCOPES, _MOST_SCOPES = 4, 40  # unless a depth is given; the lower limit counts first
 _HEADERS = ("Scope", "Tensors", "Min", "Max", "Backward", "Non-finite", "First")
@@ -81,7 +81,8 @@ def _summary(session: Session, args: Namespace) -> Summary:
     trace = session.trace
     every = Tensors(trace, np.flatnonzero(trace.columns["listed"] | trace.left_out()))
     bad, unsure = every.split(filter_named(session.registry, "has_inf_or_nan"))
-    low, high, known = extremes_of(every)
+    extremes, known = every.figures("min", "max")
+    low, high = extremes["min"], extremes["max"]
     warnings = _warnings(trace)
     if len(unsure):
         warnings.append(f"{counted(len(unsure), 'tensor')} cannot be checked for NaN and Inf")

@@ -19,7 +19,6 @@ from tensorstep.core.elements import (
 )
 from tensorstep.core.errors import NotRecordedError, TensorstepError, unknown
 from tensorstep.core.extensions import Command, Result, View
-from tensorstep.core.manual import tensor_names
 from tensorstep.core.model import (
     INF,
     NAN,
@@ -35,7 +34,7 @@ from tensorstep.core.model import (
 from tensorstep.core.session import Session
 from tensorstep.core.slices import (
     executions_and_slices,
-    read_ranges,
+    paired_names,
     sliced_value,
     split_slices,
 )
@@ -47,7 +46,13 @@ from tensorstep.core.wording import counted, format_figure, format_index, format
 from tensorstep.plugins.analyzer.beside import Partner, partner_of
 from tensorstep.plugins.analyzer.history import History, history_of
 from tensorstep.plugins.analyzer.listing import TensorList
-from tensorstep.plugins.analyzer.survey import NumericSummary, Whereabouts, locate, numeric_summary
+from tensorstep.plugins.analyzer.survey import (
+    NumericSummary,
+    Whereabouts,
+    locate,
+    numeric_summary,
+    read_ranges,
+)
 
 _HELP = """Print a tensor, or a slice of it.
 
@@ -238,7 +243,7 @@ def _arguments(parser: ArgumentParser, nargs: str | None = None) -> None:
 
 
 COMMANDS = [
-    Command("print_tensor", _print_tensor, _HELP, ["pt"], _arguments, tensor_names),
+    Command("print_tensor", _print_tensor, _HELP, ["pt"], _arguments, paired_names),
     Command(
         "print_feed",
         _print_feed,

@@ -1,17 +1,22 @@
 """Counts and locates elements, a piece at a time, so that a huge tensor needs little memory."""
 
+import math
+import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 
 from tensorstep.core.elements import is_numeric
+from tensorstep.core.errors import TensorstepError
 from tensorstep.core.model import Array, Stats
 from tensorstep.core.statistics import chunks_of, pieces_of, widened
 from tensorstep.core.trace.trace import TraceTensor
 from tensorstep.core.wording import format_index
 
 _NAMED = 4  # elements whose indices are given
+_PAIR = re.compile(r"[\[(]([^\[\](),]+),([^\[\](),]+)[\])]")
 
 
 @dataclass(frozen=True)
@@ -77,6 +82,20 @@ def locate(what: str, array: Array, test: Callable[[Array], Array]) -> Whereabou
             ends[axis] = max(ends[axis], origin[axis] + len(hit) - hit[::-1].argmax())
     bounds = list(zip(starts.tolist(), ends.tolist(), strict=True)) if count else []
     return Whereabouts(what, count, first, bounds)
+
+
+def read_ranges(text: str) -> list[tuple[float, float]]:
+    """The ranges in `lo,hi`, `[lo,hi]` or `[[lo,hi], [lo,hi]]`."""
+    pairs = "".join(text.split())
+    pairs = pairs if pairs.startswith(("[", "(")) else f"[{pairs}]"
+    with suppress(ValueError):
+        ranges = [(float(low), float(high)) for low, high in _PAIR.findall(pairs)]
+        if re.fullmatch(r"#(,#)*|[\[(]#(,#)*,?[\])]", _PAIR.sub("#", pairs)) and ranges:
+            for low, high in ranges:
+                if low > high or math.isnan(low) or math.isnan(high):
+                    raise TensorstepError(f"nothing lies in the range from {low:g} to {high:g}")
+            return ranges
+    raise TensorstepError(f"cannot read the ranges {text!r}; write LOW,HIGH or [[-inf,-1],[1,inf]]")
 
 
 def numeric_summary(stats: Stats, tensor: TraceTensor, array: Array | None) -> NumericSummary:

@@ -12,7 +12,6 @@ from tensorstep.core.dtypes import holds_floats, item_size
 from tensorstep.core.errors import TensorstepError
 from tensorstep.core.extensions import View
 from tensorstep.core.model import UNCHECKED, Array, Stats
-from tensorstep.core.progress import counting
 from tensorstep.core.spans import kinds_text, non_finite_counts, tensor_span
 from tensorstep.core.trace.columns import Form
 from tensorstep.core.trace.names import distinct
@@ -145,19 +144,6 @@ def fitted(
     if name in widths and excess() > 0:
         widths[name] = max(widths[name] - excess(), min(widths[name], _NARROWEST_NAME))
     return widths
-
-
-def extremes_of(tensors: Tensors) -> tuple[Array, Array, Array]:
-    """Each tensor's least and greatest finite element or NaN, and whether it has statistics."""
-    columns, rows = tensors.trace.columns, tensors.rows
-    low, high = columns["min"][rows], columns["max"][rows]
-    known = (columns["zero"][rows] >= 0) | ~np.isnan(low)
-    unread = np.flatnonzero(~known & (columns["value"][rows] >= 0)).tolist()
-    for index in counting(unread, "tensors", len(unread)):
-        with suppress(TensorstepError):
-            stats = tensors[index].stats
-            low[index], high[index], known[index] = stats.min, stats.max, True
-    return low, high, known
 
 
 def _useful(headers: Sequence[str], tensors: Tensors) -> list[str]:

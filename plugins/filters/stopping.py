@@ -9,9 +9,9 @@ from tensorstep.core.capture.watch import Listener, Watch
 from tensorstep.core.document import Block, Document, Source, Span, Style, Text
 from tensorstep.core.errors import NotRecordedError, compile_pattern
 from tensorstep.core.extensions import Result, View
+from tensorstep.core.faults import notice
 from tensorstep.core.filter import FilterError, filter_named
 from tensorstep.core.model import Role, Site, Stats
-from tensorstep.core.registry import notice
 from tensorstep.core.spans import line_span, stats_line, tensor_span
 from tensorstep.core.statistics import statistics
 from tensorstep.core.verdict import Place, Stop

@@ -9,12 +9,12 @@ import numpy as np
 
 from tensorstep.core.document import Document, Line, Span, Style, Text
 from tensorstep.core.extensions import Command, Result, View
-from tensorstep.core.manual import tensor_names
 from tensorstep.core.mapped import release
 from tensorstep.core.model import Array
 from tensorstep.core.pictures import Heatmap
 from tensorstep.core.progress import counting
 from tensorstep.core.session import Session
+from tensorstep.core.slices import paired_names
 from tensorstep.core.wording import format_index
 from tensorstep.plugins.pictures.subject import Subject, add_subject, as_reals, subject_of
 
@@ -81,4 +81,4 @@ def _pooled(array: Array, down: int, across: int) -> Array:
     return np.where((low == -np.inf) & (high < np.inf), low, np.maximum(-low, high))
 
 
-HEATMAP = Command("heatmap", _heatmap, _HELP, (), add_subject, tensor_names)
+HEATMAP = Command("heatmap", _heatmap, _HELP, (), add_subject, paired_names)

@@ -13,11 +13,11 @@ from tensorstep.core.document import Document, Text
 from tensorstep.core.dtypes import is_inexact
 from tensorstep.core.errors import TensorstepError
 from tensorstep.core.extensions import Command, Result, View
-from tensorstep.core.manual import tensor_names
 from tensorstep.core.model import Array
 from tensorstep.core.pictures import Bar, Histogram
 from tensorstep.core.progress import counting
 from tensorstep.core.session import Session
+from tensorstep.core.slices import paired_names
 from tensorstep.core.statistics import chunks_of, widened
 from tensorstep.core.wording import format_figure
 from tensorstep.plugins.pictures.subject import Subject, add_subject, as_reals, subject_of
@@ -129,4 +129,4 @@ def _arguments(parser: ArgumentParser) -> None:
     parser.add_argument("-l", "--log", action="store_true", help="by magnitude, in powers of ten")
 
 
-HIST = Command("hist", _hist, _HELP, (), _arguments, tensor_names)
+HIST = Command("hist", _hist, _HELP, (), _arguments, paired_names)

@@ -3,7 +3,6 @@
 import math
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,14 +10,12 @@ import numpy as np
 from tensorstep.core.document import Document, Line, Span, Style, Text
 from tensorstep.core.errors import NotRecordedError, TensorstepError
 from tensorstep.core.extensions import Command, Result, View
-from tensorstep.core.manual import tensor_names
-from tensorstep.core.model import NON_FINITE, Array, Stats
+from tensorstep.core.model import NON_FINITE, Array
 from tensorstep.core.pictures import Plot
-from tensorstep.core.progress import counting
 from tensorstep.core.session import Session
+from tensorstep.core.slices import paired_names
 from tensorstep.core.spans import tensor_span
 from tensorstep.core.trace.pairing import shown_name, split_side
-from tensorstep.core.trace.trace import Tensors
 from tensorstep.core.wording import counted
 
 _HELP = """Draw a tensor's statistics over steps.
@@ -74,7 +71,9 @@ def _plot(session: Session, args: Namespace) -> Course:
     trace, name = split_side(args.name, session.trace, session.pairing)
     executions = trace.executions(name)
     rows, name = executions.rows, shown_name(executions[0], session.pairing)
-    figures, spoilt = _figures(executions)
+    figures, _ = executions.figures("min", "max", "mean", "std", "kinds")
+    figures["abs_max"] = np.maximum(-figures["min"], figures["max"])
+    spoilt = figures["kinds"] & NON_FINITE != 0
     if np.isnan(figures["max"]).all() and not spoilt.all():
         remedy = "; `tensorstep run -o FILE` records them" if trace.outcome else ""
         raise NotRecordedError(f"the trace holds no statistics of {name}{remedy}")
@@ -104,22 +103,6 @@ def _decades(curves: Iterable[Array]) -> float:
     return float(np.ptp(np.log10(known))) if len(known) and known.min() > 0 else math.nan
 
 
-def _figures(executions: Tensors) -> tuple[dict[str, Array], Array]:
-    """Each figure of each execution, and whether that held a NaN or Inf."""
-    columns, rows = executions.trace.columns, executions.rows
-    figures = {name: columns[name][rows] for name in Stats._fields[4:]}
-    kinds = columns["kinds"][rows]
-    unread = np.flatnonzero((columns["zero"][rows] < 0) & (columns["value"][rows] >= 0)).tolist()
-    for index in counting(unread, "tensors", len(unread)):
-        with suppress(TensorstepError):  # it counts as lacking
-            stats = executions[index].stats
-            kinds[index] = stats.kinds
-            for name, figure in figures.items():
-                figure[index] = getattr(stats, name)
-    figures["abs_max"] = np.maximum(-figures["min"], figures["max"])
-    return figures, kinds & NON_FINITE != 0
-
-
 def _arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("name", metavar="NAME", help="a tensor, or a node with one output")
@@ -129,4 +112,4 @@ def _arguments(parser: ArgumentParser) -> None:
     scale("--linear", action="store_true", help="a linear scale")
 
 
-PLOT = Command("plot", _plot, _HELP, (), _arguments, tensor_names)
+PLOT = Command("plot", _plot, _HELP, (), _arguments, paired_names)

@@ -11,8 +11,8 @@ from tensorstep.core.capture.record import Op
 from tensorstep.core.capture.run import Run
 from tensorstep.core.capture.watch import Listener, Watch, is_naming, keeping_values, no_tensor
 from tensorstep.core.errors import NotRecordedError, TensorstepError, describe
+from tensorstep.core.faults import notice
 from tensorstep.core.model import Phase, Role, Site
-from tensorstep.core.registry import notice
 from tensorstep.core.wording import counted
 from tensorstep.plugins.stepper import goals
 from tensorstep.plugins.stepper.breakpoints import Breakpoint

@@ -56,8 +56,9 @@ def _cells(node: Node) -> list[str | Span]:
 def _list(session: Session, args: Namespace) -> SortedNodes:
     mover, run = mover_of(session), session.run
     ops = mover.ops if isinstance(mover, Replay) else Ops(session.trace)
-    if isinstance(mover, Replay) and mover.cursor is not None:
-        step = int(ops.steps[mover.cursor])
+    cursor = mover.cursor if isinstance(mover, Replay) else None
+    if cursor is not None:
+        step = int(ops.steps[cursor])
     elif run and not run.finished:
         step = run.step
     else:
@@ -65,12 +66,9 @@ def _list(session: Session, args: Namespace) -> SortedNodes:
     made = ops.stops[ops.steps[ops.stops] == step] if len(ops) else np.zeros(0, int)
     coming = _coming(run, ops, made) if run and not isinstance(mover, Replay) else []
     here = len(made) - (not coming or coming[0][1] == "?")
-    if isinstance(mover, Replay) and mover.cursor is not None:
-        here = int(np.searchsorted(made, mover.cursor, "right")) - 1
-    last = (
-        ops.ends[mover.cursor] if isinstance(mover, Replay) and mover.cursor is not None else None
-    )
-    marks = _Marks(ops, run, last)
+    if cursor is not None:
+        here = int(np.searchsorted(made, cursor, "right")) - 1
+    marks = _Marks(ops, run, None if cursor is None else ops.ends[cursor])
 
     def node(number: int) -> Node:
         index = number - len(made)

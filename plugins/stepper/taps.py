@@ -14,9 +14,9 @@ from tensorstep.core.capture.record import Op, Value
 from tensorstep.core.capture.replacing import replace_value
 from tensorstep.core.capture.run import Run
 from tensorstep.core.errors import TensorstepError
+from tensorstep.core.faults import notice
 from tensorstep.core.figures import is_figure, show_figure
 from tensorstep.core.model import Array, Role, Site
-from tensorstep.core.registry import notice
 from tensorstep.core.verdict import Stop
 from tensorstep.plugins.stepper.breakpoints import Placed
 

@@ -100,6 +100,9 @@ def test_each_execution_has_its_own_partner_and_every_link_works(pair):
     assert bench.data("pt -n 1 b:y[0]")["value"] == 20
     assert "b has one, which is b:own here" in bench.error("pt own")
     assert bench.session.complete("ev `b:o") == ["`b:own:0`"]
+    for command in ("pt", "history", "plot", "hist", "heatmap"):
+        assert bench.session.complete(f"{command} b:o") == ["b:own:0"]
+    assert bench.session.complete("pt a:o") == []
 
 
 def test_a_tensor_called_b_keeps_its_name(pair):
