@@ -16,7 +16,8 @@ from typing import Any, TypeVar
 from tensorstep.core.capture.run import Run
 from tensorstep.core.capture.sentry import Post, Sign
 from tensorstep.core.errors import TensorstepError
-from tensorstep.core.registry import Registry, notice
+from tensorstep.core.faults import notice
+from tensorstep.core.registry import Registry
 from tensorstep.core.source import without_our_frames
 from tensorstep.core.verdict import HarmError, Stop
 from tensorstep.plugins.guard.callers import CHECKS, may_handle

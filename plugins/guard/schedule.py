@@ -9,7 +9,7 @@ from tensorstep.core.capture.run import Clock, Run
 from tensorstep.core.capture.sentry import Sentry
 from tensorstep.core.capture.watch import Listener, Watch, no_tensor
 from tensorstep.core.extensions import Backend
-from tensorstep.core.registry import notice
+from tensorstep.core.faults import notice
 from tensorstep.core.verdict import Stop
 from tensorstep.plugins.guard.importing import may_import
 from tensorstep.plugins.guard.patrol import Patrol

@@ -45,7 +45,10 @@ from .plugins.stepper.breakpoints import Breakpoint as Breakpoint
 from .plugins.stepper.taps import Tap as Tap
 
 # What the built-ins use of the core, made from their code by docs/generate.py.
-from .core.capture.batches import statistics_of_rows as statistics_of_rows
+from .core.capture.attributes import NodeAttributes as NodeAttributes
+from .core.capture.compiled import UnrecordedOps as UnrecordedOps
+from .core.capture.compiled import is_observed as is_observed
+from .core.capture.compiled import is_steered as is_steered
 from .core.capture.custody import Custodian as Custodian
 from .core.capture.custody import Members as Members
 from .core.capture.custody import NoReplayError as NoReplayError
@@ -65,6 +68,13 @@ from .core.capture.record import strided_positions as strided_positions
 from .core.capture.recorder import record_columns as record_columns
 from .core.capture.replacing import inject as inject
 from .core.capture.replacing import replace_value as replace_value
+from .core.capture.reporter import OpReporter as OpReporter
+from .core.capture.reporter import OpRoute as OpRoute
+from .core.capture.reporter import RecordForm as RecordForm
+from .core.capture.reporter import give_up_on as give_up_on
+from .core.capture.reporter import is_followed as is_followed
+from .core.capture.reporter import records_of as records_of
+from .core.capture.reporter import with_cause as with_cause
 from .core.capture.run import Clock as Clock
 from .core.capture.run import Run as Run
 from .core.capture.sentry import Post as Post
@@ -74,7 +84,10 @@ from .core.capture.settings import Settings as Settings
 from .core.capture.sites import backward_name as backward_name
 from .core.capture.sites import stack_key as stack_key
 from .core.capture.sites import without_plumbing as without_plumbing
+from .core.capture.summaries import repeated_statistics as repeated_statistics
+from .core.capture.summaries import statistics_of_parts as statistics_of_parts
 from .core.capture.termination import before_termination as before_termination
+from .core.capture.termination import on_main_thread as on_main_thread
 from .core.capture.tracer import Tracer as Tracer
 from .core.capture.tracer import patch as patch
 from .core.capture.watch import is_naming as is_naming
@@ -129,7 +142,9 @@ from .core.filter import filter_named as filter_named
 from .core.grammar import CommandParser as CommandParser
 from .core.grammar import quote as quote
 from .core.grammar import words_of as words_of
+from .core.graph_ops import BRANCH_OPS as BRANCH_OPS
 from .core.graph_ops import FORWARDING_OPS as FORWARDING_OPS
+from .core.graph_ops import LOOP_OPS as LOOP_OPS
 from .core.graph_ops import SHAPE_OPS as SHAPE_OPS
 from .core.graph_ops import graph_op_phase as graph_op_phase
 from .core.graph_ops import graph_op_role as graph_op_role
@@ -163,6 +178,7 @@ from .core.pictures import PathGraph as PathGraph
 from .core.pictures import PathNode as PathNode
 from .core.pictures import Plot as Plot
 from .core.pictures import fractions as fractions
+from .core.pictures import non_finite_cells as non_finite_cells
 from .core.preferences import PREFERENCES as PREFERENCES
 from .core.progress import Progress as Progress
 from .core.progress import counting as counting
@@ -173,11 +189,10 @@ from .core.rank import RECEIVE as RECEIVE
 from .core.rank import Rank as Rank
 from .core.rank import SEND as SEND
 from .core.registry import Registry as Registry
-from .core.registry import notice as notice
 from .core.registry import temporary_plugins as temporary_plugins
 from .core.session import on_terminal as on_terminal
 from .core.slices import executions_and_slices as executions_and_slices
-from .core.slices import read_ranges as read_ranges
+from .core.slices import paired_names as paired_names
 from .core.slices import sliced as sliced
 from .core.slices import sliced_value as sliced_value
 from .core.slices import split_slices as split_slices

@@ -143,7 +143,7 @@ def set_trace() -> None:
         return
     run = _run_of_this_thread()
     if run.settings.frontend is None:
-        from tensorstep.frontends.cli import choose_frontend
+        from tensorstep.frontends.session_options import choose_frontend
 
         ui = "notebook" if "ipykernel" in sys.modules and not on_terminal() else None
         run.settings.frontend = choose_frontend(run.registry, Namespace(ui=ui, commands=None))

@@ -16,7 +16,7 @@ from tensorstep.core.capture.sentry import Sign
 from tensorstep.core.model import NAN, kind_of, name_kinds
 from tensorstep.core.source import Sources
 from tensorstep.core.verdict import Harm
-from tensorstep.plugins.backends.torch import internals, private
+from tensorstep.plugins.backends.torch import private
 from tensorstep.plugins.backends.torch.health import (
     count_non_finite,
     is_readable,
@@ -82,7 +82,7 @@ class Checks:
         """Whether the program has done away with the doubtful gradients, or their loss."""
         if self._in_gradients:
             return not spoilt(gradients_of(parameters))
-        return not gradients_of(parameters) or any(map(internals.has_gradient_hooks, parameters))
+        return not gradients_of(parameters) or any(map(private.has_gradient_hooks, parameters))
 
     def before_update(self, optimizer: Optimizer) -> Sign | None:
         """What the update would make of harm."""
@@ -133,7 +133,7 @@ class Checks:
             for name, buffer in module.named_buffers(recurse=False):
                 if not buffer.is_floating_point() or torch.nn.parameter.is_lazy(buffer):
                     continue
-                if isinstance(module, internals.NORMALISATION):
+                if isinstance(module, private.NORMALISATION):
                     known.statistics.append((weakref.ref(module), name))
                 elif buffer.numel() * buffer.itemsize <= _LARGEST_BUFFER and not spoilt([buffer]):
                     known.buffers.append((weakref.ref(module), name))
@@ -160,7 +160,7 @@ class Checks:
         return None
 
     def _sign(self, harm: Harm, tensor: Tensor, subject: str) -> Sign:
-        kinds, size = kinds_in_tensor(tensor), internals.local_part(tensor).numel()
+        kinds, size = kinds_in_tensor(tensor), private.local_part(tensor).numel()
         count = count_non_finite(tensor)
         note = f"{count:,} of its {size:,} values {'is' if count == 1 else 'are'}"
         notes = (f"{note} {name_kinds(kinds)}.",) if size > 1 else ()
@@ -178,5 +178,5 @@ def gradients_of(parameters: list[Tensor]) -> list[Tensor]:
 def _kinds_in_loss(roots: Sequence[Any]) -> int:
     losses = (root for root in roots if isinstance(root, Tensor) and root.numel() == 1)
     with private.unwatched():
-        values = [internals.local_part(x).item() for x in losses if is_readable(x)]
+        values = [private.local_part(x).item() for x in losses if is_readable(x)]
     return max(map(kind_of, values), default=0)

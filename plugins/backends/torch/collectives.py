@@ -7,6 +7,7 @@ from types import FrameType
 from typing import Any
 
 import torch
+import torch.distributed as dist
 from torch import Tensor
 
 from tensorstep.core.capture.record import LiveSite, Record, Value
@@ -113,11 +114,16 @@ class Collectives:
 
     def _site(self, op: str, role: Role, frame: FrameType | None) -> LiveSite:
         run, context = self._run, self._places.context
-        if run.settings.rank is None and torch.distributed.is_initialized():
-            number, size = torch.distributed.get_rank(), torch.distributed.get_world_size()
-            run.settings.rank = Rank.of_this_process(number, size) if size > 1 else None
+        run.settings.rank = run.settings.rank or rank_in_group()
         stack, call = run.sites.walk(frame, self._places.stop)
         return run.sites.op(op, role, context.stack + stack, call, context.scope, context.phase)
+
+
+def rank_in_group() -> Rank | None:
+    """A process that the program has spawned itself is known only to its process group."""
+    if not (dist.is_available() and dist.is_initialized()) or (size := dist.get_world_size()) < 2:
+        return None
+    return Rank.of_this_process(dist.get_rank(), size)
 
 
 def _tensors_in(argument: Any) -> Iterator[Tensor]:

@@ -19,7 +19,7 @@ from tensorstep.core.capture.run import Run
 from tensorstep.core.capture.sentry import Post, Sign
 from tensorstep.core.model import Array
 from tensorstep.core.verdict import Verdict
-from tensorstep.plugins.backends.torch import hooks, internals, peers, private
+from tensorstep.plugins.backends.torch import hooks, peers, private
 from tensorstep.plugins.backends.torch.checks import parameters_of
 from tensorstep.plugins.backends.torch.health import kinds_in_tensor, living, spoilt
 from tensorstep.plugins.backends.torch.keeping import Keeping, keep_optimizer
@@ -48,14 +48,14 @@ class TorchCustodian(Custodian):
         return [kinds_in_tensor(tensor) if id(tensor) in bad else 0 for tensor in tensors]
 
     def array(self, tensor: Any) -> Array | None:
-        plain = dense(internals.local_part(tensor)) if isinstance(tensor, Tensor) else None
+        plain = dense(private.local_part(tensor)) if isinstance(tensor, Tensor) else None
         return None if plain is None else array_of(plain)
 
     def version(self, tensor: Any) -> object:
         """A write through `.data` has no version, and that is how parameters are often updated."""
         if not isinstance(tensor, Tensor):
             return None
-        return None if self._sentry.is_updated_by_hand(tensor) else internals.version(tensor)
+        return None if self._sentry.is_updated_by_hand(tensor) else private.version(tensor)
 
     def copy(self, tensor: Any) -> Any:
         if not isinstance(tensor, Tensor):
@@ -154,7 +154,7 @@ class TorchCustodian(Custodian):
             return True
         if not self._scalers and self._searches < _MOST_SEARCHES and self._sentry.optimizers:
             self._searches += 1
-            self._scalers.update(filter(internals.has_scaled, living(GradScaler)))
+            self._scalers.update(filter(private.has_scaled, living(GradScaler)))
         return any(scaler.is_enabled() for scaler in self._scalers)
 
     @contextmanager
@@ -180,7 +180,7 @@ class TorchCustodian(Custodian):
             parameter.grad = None
         self._sentry.checks.doubt = None
         for scaler in living(GradScaler):
-            internals.forget_step(scaler)
+            private.forget_step(scaler)
 
     def confer(self, verdict: Verdict) -> Verdict:
         return peers.confer(verdict)
@@ -188,9 +188,9 @@ class TorchCustodian(Custodian):
     def _layout(self, root: Module) -> Members:
         """Its buffers, the attributes of the user's own modules, and what no optimizer updates."""
         for path, module in root.named_modules():
-            if buffers := internals.buffers_of(module):
+            if buffers := private.buffers_of(module):
                 yield path, buffers, buffers
-            own = vars(module).keys() - internals.MODULE_PLUMBING
+            own = vars(module).keys() - private.MODULE_PLUMBING
             if not type(module).__module__.startswith("torch.") and own - {"training"}:
                 yield path, vars(module), own
         if self._calls == 0 or not self._sentry.optimizers:

@@ -12,7 +12,7 @@ from torch.nn import Module
 
 from tensorstep.core.model import NON_FINITE
 from tensorstep.core.statistics import elements_of
-from tensorstep.plugins.backends.torch import internals, private
+from tensorstep.plugins.backends.torch import private
 from tensorstep.plugins.backends.torch.values import array_of, dense, kinds_of
 
 T = TypeVar("T")
@@ -27,11 +27,11 @@ _groups: dict[tuple[int, int], list[Any]] = {}  # by the count of tensors and of
 def magnitude(tensors: list[Tensor]) -> float:
     """At least the largest element's. If it is not finite, that may be its own overflow."""
     if not _PLAIN.issuperset(map(type, tensors)):
-        tensors = list(map(internals.local_part, tensors))
+        tensors = list(map(private.local_part, tensors))
     if not tensors or not is_readable(tensors[0]):
         return 0.0
     try:
-        with internals.beneath_autograd(), private.unwatched():
+        with private.beneath_autograd(), private.unwatched():
             return math.hypot(*(torch.linalg.vector_norm(part).item() for part in _joined(tensors)))
     except RuntimeError:  # they are sparse or integers, or lie on several devices
         return math.inf
@@ -53,7 +53,7 @@ def _joined(tensors: list[Tensor]) -> list[Tensor]:
             return [torch.cat(pick(tensors)) for pick in groups]
         except RuntimeError:  # the key is another list's too, or there are scalars
             _groups[key] = []
-    return [internals.flatten(tensors)]
+    return [private.flatten(tensors)]
 
 
 def is_readable(tensor: Tensor) -> bool:
@@ -63,7 +63,7 @@ def is_readable(tensor: Tensor) -> bool:
 
 def kinds_in_tensor(tensor: Tensor) -> int:
     with torch.no_grad(), private.unwatched():
-        plain = dense(internals.local_part(tensor))
+        plain = dense(private.local_part(tensor))
         return 0 if plain is None else kinds_of(plain)
 
 
@@ -75,7 +75,7 @@ def spoilt(tensors: list[Tensor], size: float | None = None) -> list[Tensor]:
 
 
 def count_non_finite(tensor: Tensor) -> int:
-    plain = dense(internals.local_part(tensor))
+    plain = dense(private.local_part(tensor))
     array = None if plain is None else array_of(plain)
     return 0 if array is None else int(elements_of(array, NON_FINITE).sum())
 

@@ -14,7 +14,7 @@ from torch.optim.optimizer import (
 )
 
 from tensorstep.core.capture.tracer import patch
-from tensorstep.plugins.backends.torch import internals, private
+from tensorstep.plugins.backends.torch import private
 
 _HOOK_CALLER = Optimizer.profile_hook_step(print).__code__
 
@@ -81,7 +81,7 @@ def _caller() -> FrameType:
     return next(_hook_callers(sys._getframe()), None) or sys._getframe(1)
 
 
-@internals.never_compiled
+@private.never_compiled
 def _before_step(optimizer: Optimizer, args: Any, kwargs: Any) -> Any:
     frame = _caller()
     for subscriber in _subscribers:
@@ -89,7 +89,7 @@ def _before_step(optimizer: Optimizer, args: Any, kwargs: Any) -> Any:
     return args, kwargs
 
 
-@internals.never_compiled
+@private.never_compiled
 def _after_step(optimizer: Optimizer, args: Any, kwargs: Any) -> None:
     global _steps
     _steps += 1
@@ -98,7 +98,7 @@ def _after_step(optimizer: Optimizer, args: Any, kwargs: Any) -> None:
         subscriber.after_step(optimizer, frame)
 
 
-@internals.never_compiled
+@private.never_compiled
 def _tell(event: str, *arguments: Any, **keywords: Any) -> None:
     if private.current_node() is None:  # a pass within a pass is part of it
         for subscriber in _subscribers:
@@ -107,7 +107,7 @@ def _tell(event: str, *arguments: Any, **keywords: Any) -> None:
 
 def _backward(original: Any) -> Any:
     def backward(roots: Any, *args: Any, **kwargs: Any) -> Any:
-        if internals.is_being_traced(roots):
+        if private.is_being_traced(roots):
             return original(roots, *args, **kwargs)
         _tell("before_backward")
         result = original(roots, *args, **kwargs)
@@ -115,7 +115,7 @@ def _backward(original: Any) -> Any:
         return result
 
     backward.beneath_hooks = original  # type: ignore[attr-defined]
-    return internals.frame_not_compiled(backward)
+    return private.frame_not_compiled(backward)
 
 
 def _scaler_step(original: Any) -> Any:
@@ -126,4 +126,4 @@ def _scaler_step(original: Any) -> Any:
             _tell("step_skipped", optimizer)
         return result
 
-    return internals.frame_not_compiled(step)
+    return private.frame_not_compiled(step)

@@ -18,7 +18,7 @@ from torch.optim import Optimizer
 from tensorstep.core.capture.run import Run
 from tensorstep.core.capture.sentry import Post, Sign
 from tensorstep.core.source import Sources
-from tensorstep.plugins.backends.torch import hooks, internals, private
+from tensorstep.plugins.backends.torch import hooks, private
 from tensorstep.plugins.backends.torch.checks import gradients_of, parameters_of
 from tensorstep.plugins.backends.torch.health import living, models_of
 from tensorstep.plugins.backends.torch.sentry import TorchSentry, is_built
@@ -156,7 +156,7 @@ def keep_optimizer(optimizer: Optimizer, *, aside: bool) -> Callable[[], None]:
         for parameter, state in optimizer.state.items()
     }
     items = (item for state in states.values() for item in state.values())
-    tensors = [internals.local_part(t) for t in (*parameters, *items) if isinstance(t, Tensor)]
+    tensors = [private.local_part(t) for t in (*parameters, *items) if isinstance(t, Tensor)]
     with private.unwatched():
         copies = [t.detach().to("cpu" if aside else t.device, copy=True) for t in tensors]
 

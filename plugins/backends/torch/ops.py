@@ -57,6 +57,9 @@ class Ops(private.Mode):  # type: ignore[no-untyped-call]
         watch_workers(self._run)
         super().resume()
 
+    def has_met(self, op: Any) -> bool:
+        return id(op) in self._plans
+
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         plan = self._plans.get(id(op)) or self._plans.setdefault(id(op), plan_for(op))
         kwargs = kwargs or _NO_KEYWORDS

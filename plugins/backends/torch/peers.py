@@ -15,7 +15,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from tensorstep.core.capture.custody import NoReplayError
 from tensorstep.core.verdict import Cause, Verdict
-from tensorstep.plugins.backends.torch import internals
+from tensorstep.plugins.backends.torch import private
 
 _PATIENCE = 10  # seconds for the other ranks to begin their replay
 _PATIENCE_FOR_VERDICTS = 60  # and to end it
@@ -29,7 +29,7 @@ def apart(models: Sequence[Module], parameters: Sequence[Tensor]) -> Iterator[No
     with ExitStack() as undo:
         if _is_distributed():
             meet = cache(_meet)
-            if any(map(internals.is_sharded, parameters)):
+            if any(map(private.is_sharded, parameters)):
                 meet()
             else:
                 _keep_to_itself(undo, meet)
@@ -52,7 +52,7 @@ def confer(verdict: Verdict) -> Verdict:
     else:
         verdict = replace(verdict, statement=(*verdict.statement, _ELSEWHERE))
     with suppress(dist.DistError):  # the rank that serves the store may be gone
-        store = internals.job_store()
+        store = private.job_store()
         store.set(keys[rank], pickle.dumps(verdict))
         for _ in _for_seconds(0 if _is_at_fault(verdict) else _PATIENCE_FOR_VERDICTS):
             for key in [key for key in keys if store.check([key])]:
@@ -74,7 +74,7 @@ def _is_distributed() -> bool:
 
 def _meet() -> None:
     """The first rank to know decides for all, so that none goes on when another has given up."""
-    store, size = internals.job_store(), dist.get_world_size()
+    store, size = private.job_store(), dist.get_world_size()
     turn = int(store.get(_start(store, "tensorstep/turn")))
     arrivals, decision = f"tensorstep/arrivals/{turn}", f"tensorstep/decision/{turn}"
     store.add(arrivals, 1)
@@ -99,9 +99,9 @@ def _keep_to_itself(undo: ExitStack, meet: Callable[[], None]) -> None:
         return collective
 
     for name, original in list(vars(dist.ProcessGroup).items()):
-        if name in internals.LOCAL_COLLECTIVES:
-            setattr(dist.ProcessGroup, name, lambda *_, **__: internals.finished_work())
-        elif name.lstrip("_").startswith(internals.JOINT_COLLECTIVES):
+        if name in private.LOCAL_COLLECTIVES:
+            setattr(dist.ProcessGroup, name, lambda *_, **__: private.finished_work())
+        elif name.lstrip("_").startswith(private.JOINT_COLLECTIVES):
             setattr(dist.ProcessGroup, name, together(original))
         else:
             continue
@@ -110,7 +110,7 @@ def _keep_to_itself(undo: ExitStack, meet: Callable[[], None]) -> None:
 
 def _forward_alone(wrapper: DistributedDataParallel, *args: Any, **kwargs: Any) -> Any:
     if wrapper.device_ids:
-        args, kwargs = internals.on_device((args, kwargs), wrapper.device)
+        args, kwargs = private.on_device((args, kwargs), wrapper.device)
     return wrapper.module(*args, **kwargs)
 
 

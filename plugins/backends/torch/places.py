@@ -13,7 +13,7 @@ from tensorstep.core.capture.sites import stack_key
 from tensorstep.core.capture.watch import Listener, Watch, no_tensor
 from tensorstep.core.model import Frame, Phase, Role
 from tensorstep.plugins.backends.torch import private
-from tensorstep.plugins.backends.torch.plans import PRODUCTS, Plan, rounding_caveat
+from tensorstep.plugins.backends.torch.plans import PRODUCTS, Plan
 
 _NODES = 1 << 18  # autograd nodes whose forward op is remembered
 
@@ -112,8 +112,6 @@ class Places(Listener):
         stack = context.stack + stack
         if any(level.function == private.COMPILED_WRAPPER for level in stack):
             run.gap("compiled code ran eagerly, which may change its rounding and random numbers")
-        if caveat := rounding_caveat(op):
-            run.gap(caveat)
         return run.sites.op(op, role, stack, call, context.scope, phase)
 
     def variant(self, site: LiveSite, role: Role) -> LiveSite:
@@ -177,8 +175,6 @@ class Places(Listener):
         else:
             stack = forward.stack if forward else self.context.stack
             identity = (forward.name if forward else "", self._ordinal, plan.name, call)
-        if caveat := rounding_caveat(op):
-            run.gap(caveat)
         scope = forward.scope if forward else ""
         return run.sites.op(op, plan.role, stack, identity, scope, Phase.BACKWARD)
 

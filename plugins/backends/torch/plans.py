@@ -50,13 +50,6 @@ _READS_OUT = _names("_local_scalar_dense item is_nonzero")
 _ON_CONSTANTS = _names("equal view _local_scalar_dense")
 _SETTINGS = _names("p ord alpha beta min max correction threshold negative_slope min_val max_val")
 _FRAGILE = _names("div log log2 log10 log1p sqrt rsqrt exp pow reciprocal acos asin")
-_ROUNDS_DIFFERENTLY = {
-    "linalg_svd": "singular values",
-    "linalg_eigh": "eigenvalues",
-    "linalg_eig": "eigenvalues",
-    "prod_backward": "the gradient of prod",
-    "cumprod_backward": "the gradient of cumprod",
-}
 
 
 @dataclass(slots=True, eq=False)
@@ -138,12 +131,6 @@ def plan_for(op: Any) -> Plan:
         op, call, name, role, passive, first, numbers, writes, each, reads_out, fragile,
         raw in _ON_CONSTANTS, routine, communicates,
     )  # fmt: skip
-
-
-def rounding_caveat(op: str) -> str | None:
-    """PyTorch takes another route to these while any dispatch mode is on."""
-    what = _ROUNDS_DIFFERENTLY.get(op.partition(".")[0])
-    return f"{what} may round differently than in a plain run" if what else None
 
 
 def _readable(name: str) -> str:

@@ -13,7 +13,7 @@ from torch.optim import Optimizer
 
 from tensorstep.core.capture.sentry import Post, Sentry, Sign
 from tensorstep.core.errors import describe
-from tensorstep.plugins.backends.torch import hooks, internals, private
+from tensorstep.plugins.backends.torch import hooks, private
 from tensorstep.plugins.backends.torch.checks import Checks, parameters_of
 from tensorstep.plugins.backends.torch.health import living
 from tensorstep.plugins.backends.torch.updates import (
@@ -43,7 +43,7 @@ class TorchSentry(Sentry, hooks.Subscriber):
         for frame, _ in traceback.walk_stack(sys._getframe()):
             wrapper = frame if frame.f_code.co_name == private.COMPILED_WRAPPER else wrapper
 
-        @internals.frame_not_compiled
+        @private.frame_not_compiled
         def wait(frame: FrameType, event: str, argument: object) -> None:
             if frame is wrapper and event == "return":
                 sys.setprofile(previous)

@@ -16,6 +16,7 @@ from tensorstep.core.capture.tracer import Tracer, patch
 from tensorstep.core.errors import describe
 from tensorstep.core.model import Phase
 from tensorstep.plugins.backends.torch import hooks, private
+from tensorstep.plugins.backends.torch.detours import Detours
 from tensorstep.plugins.backends.torch.graphs import stand_aside_for_graphs
 from tensorstep.plugins.backends.torch.models import Models
 from tensorstep.plugins.backends.torch.ops import Ops
@@ -37,6 +38,7 @@ class TorchTracer(Tracer, hooks.Subscriber):
         self._models = Models(run, places, records)
         self._updates = Updates(run, places, records, self._models, self._mode)
         self._mode.spoilt_in_place = self._updates.spoilt_in_place
+        self._detours = Detours(run, places, records, self._mode)
         self._first_model: str | None = None
         self._attached = True
         with ExitStack() as undo:
@@ -47,6 +49,7 @@ class TorchTracer(Tracer, hooks.Subscriber):
             patch(self._undo, *private.TRACE_CHECK, self._unwatched)
             patch(self._undo, torch.amp.GradScaler, "step", self._scaler_step)
             stand_aside_for_graphs(undo, run)
+            self._detours.avoid_in_forward(undo)
             undo.callback(self._mode.suspend)
             self._mode.resume()
             self._undo = undo.pop_all()
@@ -60,9 +63,7 @@ class TorchTracer(Tracer, hooks.Subscriber):
         self._undo.close()
         private.restore_saved_module_call()
         self._places.stop = None
-        if (
-            not self._run.finished
-        ):  # the run goes on without this tracer, and so without its watches
+        if not self._run.finished:  # it goes on without this tracer, and so without its watches
             own, watches = (self._places, self._mode), self._run.watches
             owners = (watch.listener or getattr(watch.after, "__self__", None) for watch in watches)
             self._run.exchange([w for w, by in zip(watches, owners, strict=True) if by in own], ())
@@ -189,7 +190,9 @@ class TorchTracer(Tracer, hooks.Subscriber):
             context = places.inner(frame.f_back, "", Phase.BACKWARD)
             places.context, places.stop = context, frame
             try:
-                result = original(roots, *args, **kwargs)
+                with ExitStack() as undo:
+                    self._safely("a gradient", self._detours.avoid_in_backward, roots, undo)
+                    result = original(roots, *args, **kwargs)
             finally:
                 places.context, places.stop = outside
                 del frame, outside

@@ -60,6 +60,11 @@ class Updates:
         parameters = _updated_by(optimizer)
         if not closure and is_bound_to_update(optimizer):
             run.tell("updating", self._gradients(parameters))
+        elif not is_stock(optimizer) and all(x is None for x in (*args[1:], *kwargs.values())):
+            run.settle()  # it sees only the gradients, and finite ones give it no reason to skip
+            gradients = self._gradients(parameters)
+            if not any(record.kinds for record in gradients):
+                run.tell("updating", gradients)
         context = places.inner(frame, "", Phase.OPTIMIZER)
         traced = run.traces_optimizer((id(optimizer), context)) or self._is_users(optimizer)
         for p in parameters if self._records.keeper.held and not traced else ():

@@ -23,6 +23,7 @@ DTYPE_NAMES = {
     if isinstance(dtype, torch.dtype)
 }
 _PLAIN = (Tensor, torch.nn.Parameter)
+_MOST_AXES = 64 if np.lib.NumpyVersion(np.__version__) >= "2.0.0" else 32
 SUMMABLE = frozenset([torch.float16, torch.bfloat16, torch.float32, torch.float64])
 # Tensor.numpy() would make the storage non-resizable for good, and refuses bfloat16.
 _Memory = ctypes.c_char * (1 << 48)
@@ -48,7 +49,7 @@ def dense(tensor: Tensor) -> Tensor | None:
 
 def array_of(tensor: Tensor) -> Array | None:
     """The elements, without a copy where they are in the CPU's memory."""
-    if (dtype := _numpy_dtype(tensor.dtype)) is None:
+    if (dtype := _numpy_dtype(tensor.dtype)) is None or tensor.dim() > _MOST_AXES:
         return None
     if not tensor.is_cpu:
         with private.unwatched():
@@ -80,7 +81,7 @@ def kinds_of(tensor: Tensor) -> int:
             return 0
     elif not (dtype.is_floating_point or dtype.is_complex):
         return 0
-    array = array_of(tensor)
+    array = array_of(tensor.flatten() if tensor.dim() > _MOST_AXES else tensor)
     return 0 if array is None else kinds_in(array)
 
 
