@@ -81,9 +81,9 @@ def allowance(links: Links) -> Allowance:
     if not side.has_value.any() and max(side.usual_epsilon, links.other.usual_epsilon) <= _FLOAT32:
         broad |= ~paired & ~side.is_training
     flow.gain[flips & broad[side.readers]] = 0
-    measured = np.where(
-        side.prints.fill | ~paired, 0, links.error
-    )  # a mask's number is of no account
+    # A norm does not show errors in the smallest elements, which a division makes the largest.
+    measured = np.maximum(links.error, (links.error > 0) * side.epsilon / 4)
+    measured[side.prints.fill | ~paired] = 0  # a mask's number is of no account
     errors, plain = measured.copy(), measured.copy()  # with the ops' gains, and without
     guessed = flow.of(np.flatnonzero(scattered | ~paired))
     for turn in range(_DEEPEST_GAP):

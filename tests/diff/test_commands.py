@@ -160,6 +160,11 @@ def test_a_dump_is_the_same_as_itself(dump, name):
     assert diff(path := dump(name), path, exact=True).outcome == "same"
 
 
+@pytest.mark.parametrize("name", ["nan_step", "summary", "loop"])
+def test_dumps_of_two_tensorflow_releases_differ_by_rounding(dump, name):
+    assert diff(dump(f"tf113_{name}"), dump(f"tf222_{name}")).outcome == "same"
+
+
 @pytest.mark.parametrize("name", ["v2_no_tensor", "v2_curt_health", "v2_shape"])
 def test_a_dump_without_figures_cannot_tell(dump, name):
     assert diff(path := dump(name), path).outcome == "unknown"
