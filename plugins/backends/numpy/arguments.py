@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from tensorstep.core.capture.record import LiveSite, Record, Value
-from tensorstep.core.model import Array
+from tensorstep.core.capture.record import LiveSite, Preserved, Record, Value
+from tensorstep.core.model import Array, Role
 from tensorstep.plugins.backends.numpy.arrays import NUMPY, NumpyValue
 from tensorstep.plugins.backends.numpy.calls import Kind
 
@@ -18,6 +18,7 @@ Call = partial[Any]
 
 GLANCE = 8  # items of a list
 
+_WORTH_A_COPY = 1 << 16  # elements, of an operand that an op overwrites
 _USUAL = frozenset([np.ndarray, np.float64, np.float32])
 _NO_OPERANDS = (ModuleType, NoneType, list, dict, str, np.ufunc)
 
@@ -87,6 +88,16 @@ def target_of(kind: Kind, call: Call) -> Array | None:
     elif kind.writes_first or (kind.name == "nan_to_num" and not call.keywords.get("copy", True)):
         target = next((a for a in arguments_of(call)[:2] if not hasattr(a, "shuffle")), None)
     return target if isinstance(target, np.ndarray) else None
+
+
+def set_aside(operands: Sequence[Any], target: Array, site: LiveSite) -> list[Value | float]:
+    """The operands, with the one that the op overwrites as it is now."""
+    kept = list(operands)
+    for number, operand in enumerate(operands):
+        if type(operand) is NumpyValue and operand.item is target:
+            worth_it = operand.record.taint is not None or target.size <= _WORTH_A_COPY
+            kept[number] = Preserved(operand, copy=worth_it and site.role is Role.MAP)
+    return kept
 
 
 def written_by(kind: Kind, call: Call, target: Array) -> tuple[Array, Any]:

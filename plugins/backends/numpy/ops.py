@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorstep.core.capture.record import LiveSite, Op, Preserved, Value
+from tensorstep.core.capture.record import Op, Value
 from tensorstep.core.capture.run import Run
 from tensorstep.core.errors import describe
 from tensorstep.core.model import Role
@@ -22,6 +22,7 @@ from tensorstep.plugins.backends.numpy.arguments import (
     involves_arrays,
     read_by_indexing,
     route,
+    set_aside,
     target_of,
     with_swapped,
     written_by,
@@ -37,7 +38,6 @@ from tensorstep.plugins.backends.numpy.reporting import Reporter
 from tensorstep.plugins.backends.numpy.routine import Routine
 from tensorstep.plugins.backends.numpy.threads import ThreadCount
 
-_WORTH_A_COPY = 1 << 16  # elements, of an operand that an op overwrites
 _MOST_RESULTS = 16  # of one call
 _UNSEEN_PACKAGES = ("pandas", "xarray", "polars", "dask", "cupy", "jaxlib", "tensorflow")
 
@@ -103,7 +103,7 @@ class Ops:
 
     def operands_of(self, pending: Pending, frame: FrameType) -> Sequence[Value | float]:
         """Those of a routine op are looked up only when it turns out not to be one."""
-        if pending.inputs is None:
+        if pending.inputs is None or pending.operands:
             return pending.operands
         kind, arguments = pending.kind, arguments_of(pending.call)
         read = read_by_indexing(*arguments) if kind.role is Role.MOVE else arguments
@@ -151,7 +151,7 @@ class Ops:
         if site.before:
             call = self._announce(call, Op(site, operands))
         if (target := target_of(kind, call)) is not None:
-            operands = [_set_aside(x, site) if _is(x, target) else x for x in operands]
+            operands = set_aside(operands, target, site)
         return Pending(kind, call, site, operands, target)
 
     def _announce(self, call: Call, op: Op) -> Call:
@@ -244,12 +244,3 @@ def _is_literal(kind: Kind, call: Call, operands: Sequence[Value | float]) -> bo
     if kind.name == "float" and isinstance(call.args[0], str):
         return "inf" in call.args[0].lower()
     return any(isinstance(x, float) and not math.isfinite(x) for x in call.args)
-
-
-def _is(operand: Value | float, target: Any) -> bool:
-    return isinstance(operand, NumpyValue) and operand.item is target
-
-
-def _set_aside(operand: Any, site: LiveSite) -> Value:
-    worth_it = operand.record.taint is not None or operand.item.size <= _WORTH_A_COPY
-    return Preserved(operand, copy=worth_it and site.role is Role.MAP)

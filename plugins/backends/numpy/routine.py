@@ -12,7 +12,7 @@ from tensorstep.core.capture.record import Record
 from tensorstep.core.capture.run import Run
 from tensorstep.core.dtypes import name_of
 from tensorstep.core.statistics import kinds_in
-from tensorstep.plugins.backends.numpy.arguments import Call, Pending, arguments_of
+from tensorstep.plugins.backends.numpy.arguments import Call, Pending, arguments_of, set_aside
 from tensorstep.plugins.backends.numpy.arrays import Arrays, NumpyValue
 from tensorstep.plugins.backends.numpy.calls import Kind
 from tensorstep.plugins.backends.numpy.reporting import Reporter
@@ -32,7 +32,7 @@ class Routine:
         self._reporter = reporter
 
     def begin(self, kind: Kind, call: Call, frame: FrameType) -> Pending | None:
-        """None unless it writes at most one element, and reads only what is known to be clean."""
+        """None unless it reads only what is known to be clean, and writes through no view."""
         items: Sequence[Any]
         function, items, target = call.func, call.args, None
         if function is getitem or function is setitem:
@@ -45,7 +45,8 @@ class Routine:
         elif kind.package == "_operator":
             if items[0] is items[-1] and kind.name in ("eq", "ne"):
                 return None  # a test for NaN
-            if kind.writes_first and type(items[0]) is np.ndarray:
+            target = items[0] if kind.writes_first and type(items[0]) is np.ndarray else None
+            if target is not None and target.base is not None:
                 return None
         elif "out" in call.keywords or (type(function) is np.ufunc and len(items) > function.nin):
             return None
@@ -56,27 +57,31 @@ class Routine:
         site = self._reporter.site(kind, kind.role, frame)  # type: ignore[arg-type]
         if site.before or site.filed or site.watched:
             return None
-        return Pending(kind, call, site, (), target, inputs)
+        if target is None or function is setitem:
+            return Pending(kind, call, site, (), target, inputs)
+        operands = set_aside(self._reporter.operands(kind, items, frame), target, site)
+        return Pending(kind, call, site, operands, target, inputs)
 
     def end(self, pending: Pending, result: Any) -> bool:
         """False if its result shows that it was no routine op after all."""
         site: Any = pending.site
-        if (target := pending.target) is not None:
+        target, is_element = pending.target, pending.call.func is setitem
+        if is_element:
             result = target[pending.call.args[1]]
         form: Any = _SCALAR_FORMS.get(type(result))
         if form:
             if not math.isfinite(result):
                 return False
-        elif type(result) is np.ndarray and self._arrays.is_new(result):
+        elif type(result) is np.ndarray and (result is target or self._arrays.is_new(result)):
             if kinds_in(result.ravel("K")):
                 return False
             form = name_of(result.dtype), result.shape, "cpu"
         else:
             return False
         record = self._run.record(site, 0, pending.inputs or (), form)
-        if target is not None:
+        if is_element:
             record.layout = NoneType  # the element is not at hand as a view
-        self._arrays.remember(result if target is None else target, record)
+        self._arrays.remember(target if is_element else result, record)
         if site.after:
             self._keep(record, result, hold=pending.passed_on)
         return True
