@@ -10,9 +10,9 @@ from pathlib import Path
 from tensorstep.core.capture.run import Run
 from tensorstep.core.document import Document
 from tensorstep.core.errors import FINDING, MISUSE, TensorstepError
-from tensorstep.core.registry import notice
+from tensorstep.core.faults import notice
 from tensorstep.core.source import without_our_frames
-from tensorstep.core.verdict import Stop
+from tensorstep.core.verdict import Outcome, Stop
 from tensorstep.frontends.terminal import print_document
 
 
@@ -24,7 +24,8 @@ class Ending:
         self._report = report
         self._reached = threading.Lock()
         self._stop_listening: Callable[[], None] = lambda: None
-        if run.settings.keep_last or run.settings.rank:
+        self._unattended = bool(run.settings.keep_last or run.settings.rank)
+        if self._unattended:
             from tensorstep.core.capture.termination import before_termination
 
             self._stop_listening = before_termination(self._terminated)
@@ -38,23 +39,29 @@ class Ending:
 
     def _terminated(self, fatal: bool) -> bool:
         """True if the end is near anyway."""
-        run = self._run
         if not fatal:
             return False
         if not self._reached.acquire(blocking=False):
-            return not self._awaits_a_person()
-        run.gap(f"the program was ended by SIGTERM in step {run.step}")
+            return not (self._run.paused and self._run.session.interactive)
+        return self._cut_short()
+
+    def _cut_short(self) -> bool:
+        """Conclude while the program is still under way. False lets SIGTERM end the process."""
+        run = self._run
+        run.filing.note_end("SIGTERM")
         run.signal = run.signal or Stop()
         run.settings.frontend = None
         self._conclude(run.signal)
         return False
 
-    def _awaits_a_person(self) -> bool:
-        return self._run.paused is not None and self._run.session.interactive
+    def _finish(self, error: BaseException | None) -> None:
+        if self._unattended and isinstance(error, Exception | KeyboardInterrupt):
+            self._run.filing.note_end(type(error).__name__)
+        self._run.finish(error)
 
     def _conclude(self, error: BaseException | None) -> int:
         run = self._run
-        run.finish(error)
+        self._finish(error)
         if isinstance(error, TensorstepError):
             raise error
         self._show_failure()
@@ -87,14 +94,13 @@ class Ending:
                 raise TensorstepError(f"cannot write {path}: {error.strerror}") from error
 
     def _status(self, own: int) -> int:
-        outcome = self._run.outcome
-        return (
-            MISUSE
-            if self._run.session.failed
-            else FINDING
-            if outcome.verdict or outcome.match
-            else own
-        )
+        if self._run.session.failed:
+            return MISUSE
+        return FINDING if has_finding(self._run.outcome) else own
+
+
+def has_finding(outcome: Outcome) -> bool:
+    return bool(outcome.verdict or outcome.match)
 
 
 def own_status(error: BaseException | None) -> int:

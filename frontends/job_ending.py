@@ -12,22 +12,25 @@ from typing import NoReturn
 
 from tensorstep.core.capture.meeting import Meeting
 from tensorstep.core.capture.run import Run
+from tensorstep.core.capture.termination import on_main_thread
 from tensorstep.core.document import Document
 from tensorstep.core.errors import MISUSE, TensorstepError, describe
+from tensorstep.core.faults import notice
 from tensorstep.core.rank import Rank
-from tensorstep.core.registry import notice
 from tensorstep.core.session import Session
 from tensorstep.core.trace.opening import open_trace
 from tensorstep.core.trace.outcomes import CALLED_OFF, was_received
 from tensorstep.core.verdict import Outcome, Stop
-from tensorstep.frontends.ending import Ending, own_status, show
+from tensorstep.frontends.ending import Ending, has_finding, own_status, show
 
 # In seconds.
 _LOOK = 0.2  # between looks at the other ranks
+_TO_HEAR = 0.5  # of a stop, for a rank whose error may only be that of a lost connection
 _TO_CATCH_UP = 2  # for a rank to come to the same harm by itself
+_TO_ANSWER = 2  # its own SIGTERM
 _TO_UNWIND = 10  # for a stopped program's own clean-up, which may wait for another rank
 _TO_ARRIVE = 5  # for a rank that has not started yet
-_TO_FINISH = 10  # for which a rank with a finding outstays others that are still at work
+_TO_FINISH = 10  # for which a rank that has finished outstays others that are still at work
 _TO_STOP = 20  # after which the report is made without the ranks that do not answer
 
 
@@ -39,13 +42,26 @@ class JobEnding(Ending):
         self._frontend = settings.frontend
         self._folder = settings.output and settings.output.absolute().parent
         self._meeting = _meet(rank, self._folder, report)
+        self._running = True  # the program has not returned yet
         self._overdue = False  # it was told to stop, and has not
         self._killed = False
+        self._early_status: int | None = None  # it has concluded before the program returned
         self._match: Document | None = None  # what `-f` found, if it has yet to be shown
         if self._chosen != rank.number:
             settings.frontend, settings.show = None, self._mention
         super().__init__(run, report)
         threading.Thread(target=self._keep_watch, name="tensorstep", daemon=True).start()
+
+    def reach(self, error: BaseException | None) -> int:
+        self._running = False
+        status = self._end(error) if self._reached.acquire(blocking=False) else None
+        while status is None:  # another thread concludes
+            status = self._early_status
+            sleep(_LOOK / 4)
+        if has_finding(self._run.outcome) and on_main_thread():
+            signal.signal(signal.SIGTERM, signal.SIG_IGN)  # torchrun's, once any rank has exited
+        self._stop_listening()
+        return status
 
     def _mention(self, finding: Document) -> None:
         """The whole verdict comes at the end, which is far off only if the program keeps going."""
@@ -59,70 +75,92 @@ class JobEnding(Ending):
 
     def _keep_watch(self) -> None:
         """Ends this rank once any has been stopped. It may be waiting in a collective."""
+        if self._outstays_the_job():
+            self._overdue = True
+            os.kill(os.getpid(), signal.SIGTERM)  # its last words are spoken at a safe moment
+            sleep(_TO_ANSWER)
+            self._terminated(fatal=True)  # the program ignores the signal
+        while self._running and self._early_status is None:
+            sleep(_LOOK)
+        if self._early_status is not None:
+            sleep(_TO_UNWIND)
+            _exit(self._early_status)
+
+    def _outstays_the_job(self) -> bool:
         run, waited = self._run, 0.0
         while waited < (_TO_UNWIND if run.signal else _TO_CATCH_UP):
             sleep(_LOOK)
             if self._reached.locked():
-                return
+                return False
             with suppress(OSError):
                 if run.signal:
                     self._meeting.call_off()
                 waited += _LOOK * (self._meeting.is_called_off and not run.paused)
-        self._overdue = True
-        os.kill(os.getpid(), signal.SIGTERM)  # its last words are spoken at a safe moment
-        sleep(_TO_CATCH_UP)
-        self._terminated(fatal=True)  # the program ignores the signal
+        return True
 
     def _terminated(self, fatal: bool) -> bool:
+        """A rank that is stopped with another unwinds now, or when its collective breaks off."""
+        spared = super()._terminated(fatal or self._overdue)
+        stopped = self._overdue or self._early_status is not None
+        if stopped and self._running and on_main_thread() and sys.exception() is None:
+            raise Stop  # never into a clean-up that is under way
+        return spared
+
+    def _cut_short(self) -> bool:
         run = self._run
-        if not (fatal or self._overdue):
-            return False
-        if not self._reached.acquire(blocking=False):
-            return not self._awaits_a_person()
-        self._killed = not self._meeting.is_called_off
+        self._killed = not (run.signal or self._meeting.is_called_off)
         if self._killed:
-            run.gap(f"the program was ended by SIGTERM in step {run.step}")
-            run.settings.frontend = None
-        try:
-            status = self._conclude(run.signal or Stop())
-        except TensorstepError as error:
-            notice(describe(error))
-            status = MISUSE
-        if not self._killed:
+            return super()._cut_short()
+        status = self._end(run.signal or Stop())
+        if run.signal:  # it has had its time to unwind
             _exit(status)
-        return False
+        self._early_status = status
+        return True
+
+    def _end(self, error: BaseException | None) -> int:
+        try:
+            return self._conclude(error)
+        except TensorstepError as failure:
+            notice(describe(failure))
+            return MISUSE
 
     def _conclude(self, error: BaseException | None) -> int:
         run, meeting = self._run, self._meeting
-        bystander = meeting.is_called_off  # whose errors may only be those of a lost connection
-        if bystander and error is not None and not run.signal:
+        if meeting.is_called_off and error is not None and not run.signal:
             run.gap(CALLED_OFF)
-        run.finish(error)
+            run.finish(error)
+        else:
+            self._finish(error)
         own = run.outcome
-        silent = isinstance(error, Stop) or (bystander and not own.verdict)
+        silent = isinstance(error, Stop) or (not own.verdict and self._is_bystander(error))
         if isinstance(error, TensorstepError):
             notice(describe(error))
             status = MISUSE
         else:
             status = 0 if silent else own_status(error)
         try:
-            if run.signal or (own.verdict and status):
+            if (run.signal and not self._killed) or (own.verdict and status):
                 meeting.call_off()
             if self._chosen == self._rank.number:
                 self._offer_the_debugger(error)
             meeting.hand_in(own)
-            if not self._take_part(own):
+            if not self._take_part(own, lingers=has_finding(own) or not (status or self._killed)):
                 return MISUSE if run.session.failed else status
         except OSError as failure:
             run.gap(f"the other ranks were not heard ({failure.strerror})")
             self._announce()
         finally:
             meeting.leave()
-        if _has_finding(run.outcome) and threading.current_thread() is threading.main_thread():
-            signal.signal(signal.SIGTERM, signal.SIG_IGN)  # torchrun's, once any rank has exited
         return self._status(status)
 
-    def _take_part(self, own: Outcome) -> bool:
+    def _is_bystander(self, error: BaseException | None) -> bool:
+        """The stopped rank's clean-up may break the connections before its call is heard."""
+        end = monotonic() + _TO_HEAR * isinstance(error, Exception)
+        while not self._meeting.is_called_off and monotonic() < end:
+            sleep(_LOOK / 4)
+        return self._meeting.is_called_off
+
+    def _take_part(self, own: Outcome, *, lingers: bool) -> bool:
         """Whether `run.outcome` is now the job's. If not, a rank that ends later reports it."""
         run, meeting, began = self._run, self._meeting, monotonic()
         while True:
@@ -136,7 +174,7 @@ class JobEnding(Ending):
                     self._announce()
             if merged:
                 break
-            if running and not called_off and waited >= _TO_FINISH * _has_finding(own):
+            if running and not called_off and waited >= _TO_FINISH * lingers:
                 return False
             sleep(_LOOK / 4)
         if own.verdict and not merged.verdict and not was_received(own.verdict):
@@ -179,10 +217,6 @@ def _meet(rank: Rank, traces: Path | None, report: Path | None) -> Meeting:
         with suppress(TensorstepError):  # such as a file system without locks
             return Meeting(shared, rank)
     return Meeting(Path(tempfile.gettempdir()), rank)
-
-
-def _has_finding(outcome: Outcome) -> bool:
-    return bool(outcome.verdict or outcome.match)
 
 
 def _exit(status: int) -> NoReturn:

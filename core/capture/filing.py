@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from time import time
 from typing import TYPE_CHECKING
 
 from tensorstep.core.capture.record import Record
@@ -18,14 +19,15 @@ class Filing:
     def __init__(self, run: Run) -> None:
         self.recorder: Recorder | None = None
         self._run = run
+        self._began = time()  # records count their time from the same moment
         self._stop_listening: Callable[[], object] = lambda: None
 
     def begin(self) -> None:
         run = self._run
-        if run.settings.output:
+        if path := run.settings.output:
             from tensorstep.core.capture.recorder import Recorder
 
-            self.recorder = Recorder(run.settings.output, run.settings, run.sources, run.alert)
+            self.recorder = Recorder(path, run.settings, run.sources, run.alert, self._began)
             self._write(lambda recorder: recorder.writer.begin())
             if run.settings.keep_last:
                 from tensorstep.core.capture.termination import before_termination
@@ -39,6 +41,10 @@ class Filing:
         """The outcome holds a finding, at which the program may be stopped."""
         outcome = self._run.outcome
         self._write(lambda recorder: recorder.writer.write_outcome(outcome, finished=False))
+
+    def note_end(self, cause: str) -> None:
+        """Whoever comes to an unattended run afterwards has only its files to go by."""
+        self._run.gap(f"the program was ended by {cause} in step {self._run.step}")
 
     def finish(self, error: BaseException | None) -> None:
         """The program has ended, perhaps with this error, and its last records are flushed."""
@@ -69,7 +75,7 @@ class Filing:
         """The program's own handler may end the process in any way, so the steps are saved now."""
         run = self._run
         if fatal:
-            run.gap(f"the program was ended by SIGTERM in step {run.step}")
+            self.note_end("SIGTERM")
             run.finish(Stop())
         elif not run.finished:
             self.flush(run.window.close(run.step))

@@ -1,5 +1,6 @@
 """Ctrl-C pauses a program at its next op."""
 
+import os
 import signal
 import threading
 from collections.abc import Iterator
@@ -8,7 +9,7 @@ from time import monotonic
 from types import FrameType
 
 from tensorstep.core.capture.run import Run
-from tensorstep.core.registry import notice
+from tensorstep.core.faults import notice
 
 _IMPATIENCE = 2  # seconds within which a second Ctrl-C also reaches the program's children
 
@@ -16,14 +17,14 @@ _IMPATIENCE = 2  # seconds within which a second Ctrl-C also reaches the program
 @contextmanager
 def pausing_at_ctrl_c(run: Run) -> Iterator[None]:
     """Only where a person could take over, and the program has no handler of its own."""
-    last = -float("inf")
+    last, process = -float("inf"), os.getpid()
 
     def interrupted(number: int, frame: FrameType | None) -> None:
         nonlocal last
         previous, last = last, monotonic()
         if run.detached or run.finished or run.signal or run.paused or run.pause_is_due:
             raise KeyboardInterrupt
-        if Run.current is None:  # a forked child, such as a data loader's, must outlive the pause
+        if os.getpid() != process:  # a forked child, such as a loader's, must outlive the pause
             if last - previous < _IMPATIENCE:
                 raise KeyboardInterrupt
         elif Run.current is not run or not run.outcome.ops:

@@ -19,12 +19,15 @@ from tensorstep.core.trace.framing import from_message, to_fields
 from tensorstep.core.trace.outcomes import merge_ranks
 from tensorstep.core.verdict import Outcome
 
+_ROOM = 1 << 16  # bytes that are set aside for each outcome, as the disk may be full by the end
+
 
 class Meeting:
     def __init__(self, parent: Path, rank: Rank) -> None:
         self._rank = rank
         self._folder = folder = parent.absolute() / f".tensorstep-{os.getuid()}-{rank.job}"
         self._merged, self._stop = folder / "merged", folder / "stop"
+        self._own = folder / f"{rank.number}.outcome"
         self._calling: BinaryIO | None = None
         try:
             folder.mkdir(0o700, exist_ok=True)
@@ -37,6 +40,9 @@ class Meeting:
                 if _is_locked(note := folder / f"{rank.number}.rank"):
                     raise TensorstepError(f"another process is rank {rank.number} of this job")
                 self._presence = _locked(note)
+                self._stop.touch()
+                for outcome in (self._own, self._merged):
+                    _draft_of(outcome).write_bytes(os.urandom(_ROOM))  # zeros might take no room
         except OSError as error:
             raise TensorstepError(f"the ranks cannot meet in {folder}: {error.strerror}") from error
 
@@ -55,7 +61,7 @@ class Meeting:
         return self._calling is not None or _is_locked(self._stop)
 
     def hand_in(self, outcome: Outcome) -> None:
-        _write(self._folder / f"{self._rank.number}.outcome", outcome)
+        _write(self._own, outcome)
 
     def running(self) -> set[int]:
         """The ranks that live, and have yet to hand in their outcomes."""
@@ -110,9 +116,14 @@ def _is_locked(path: Path) -> bool:
     return False
 
 
+def _draft_of(path: Path) -> Path:
+    return path.with_suffix(".part")
+
+
 def _write(path: Path, outcome: Outcome) -> None:
-    draft = path.with_suffix(".part")
-    draft.write_bytes(trace_pb2.Outcome(**to_fields(outcome)).SerializeToString())
+    with (draft := _draft_of(path)).open("r+b") as file:
+        file.write(trace_pb2.Outcome(**to_fields(outcome)).SerializeToString())
+        file.truncate()
     draft.replace(path)
 
 

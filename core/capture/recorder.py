@@ -31,10 +31,15 @@ _SLABS = 4
 
 class Recorder:
     def __init__(
-        self, path: Path, settings: Settings, sources: Sources, gap: Callable[[str], None]
+        self,
+        path: Path,
+        settings: Settings,
+        sources: Sources,
+        gap: Callable[[str], None],
+        began: float,
     ) -> None:
         self.path = path.absolute()  # the program may change directory
-        open_file = partial(TraceWriter, program=settings.program, rank=settings.rank)
+        open_file = partial(TraceWriter, program=settings.program, rank=settings.rank, began=began)
         self.writer: TraceWriter | LastSteps = open_file(path, sources, force=settings.force)
         self._gap = gap
         self._batches: dict[tuple[Any, int], tuple[list[Record], list[bytes]]] = {}

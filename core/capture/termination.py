@@ -14,8 +14,10 @@ from types import FrameType
 from typing import Any
 
 from tensorstep.core.capture.tracer import patch
+from tensorstep.core.verdict import Stop
 
 # It is told whether the process dies straight afterwards, and returns True to forbid that.
+# On the main thread it may raise Stop, which unwinds the program in place of the signal.
 LastWords = Callable[[bool], object]
 
 _PATIENCE = 1.0  # seconds for the main thread to hear the signal, which in a collective it cannot
@@ -29,7 +31,7 @@ _BOOKKEEPING = {
 def before_termination(words: LastWords) -> Callable[[], None]:
     """Call `words` at SIGTERM, the latest first, until the returned function is called."""
     if _Listener.current is None:
-        if not _on_main_thread():
+        if not on_main_thread():
             return lambda: None  # Python lets no other thread handle signals
         _Listener.current = _Listener()
     _Listener.current.words.append(words)
@@ -60,7 +62,7 @@ class _Listener:
     def remove(self, words: LastWords) -> None:
         if words in self.words:
             self.words.remove(words)
-        if not self.words and _on_main_thread():
+        if not self.words and on_main_thread():
             self.close()
 
     def close(self) -> None:
@@ -115,6 +117,9 @@ class _Listener:
         try:
             for words in self.words[::-1]:
                 fatal = not words(fatal) and fatal
+        except Stop:
+            fatal = False
+            raise
         finally:
             if fatal:
                 ctypes.pythonapi.PyOS_setsig(int(signal.SIGTERM), None)  # works on any thread
@@ -141,7 +146,7 @@ def _swap_wakeup(expected: int, new: int) -> None:
         signal.set_wakeup_fd(found)
 
 
-def _on_main_thread() -> bool:
+def on_main_thread() -> bool:
     return threading.current_thread() is threading.main_thread()
 
 

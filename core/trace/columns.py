@@ -71,6 +71,13 @@ class Columns(dict[str, Array]):
         self._fetch = fetch
 
     def __missing__(self, name: str) -> Array:
+        column = self[name] = self.peek(name)
+        return column
+
+    def peek(self, name: str) -> Array:
+        """A column, which is not kept if it has to be loaded."""
+        if name in self:
+            return self[name]
         dtype, default = COLUMNS.get(name) or OPTIONAL_COLUMNS[name]
         try:
             values = self._load(name)
@@ -80,8 +87,7 @@ class Columns(dict[str, Array]):
             values = None
         if values is None:
             values = np.full(0 if name == "inputs" else self.count, default, dtype)
-        column = self[name] = np.asarray(values, dtype)
-        return column
+        return np.asarray(values, dtype)
 
     @classmethod
     def of(cls, count: int, columns: Mapping[str, Any]) -> "Columns":

@@ -99,19 +99,17 @@ def _joined(parts: dict[str, Trace], outcome: Outcome) -> Trace:
 
 def _lazily(outline: Outline, shared: dict[bytes, list[Site]] | None = None) -> Trace:
     full = cache(lambda: _load(outline, shared))
-    outcome = outline.outcome
     trace = StoredTrace(
         Lazy(lambda: full().sites),
         Lazy(lambda: full().forms),
-        Columns(outline.count, lambda name: full().columns[name]),
+        Columns(
+            outline.count,
+            lambda name: full().columns.peek(name),
+            lambda name, row: full().columns.at(name, row),
+        ),
         lambda row, index: full().read(row, index),
-        outcome,
-        bool(outcome.verdict or outcome.match or outcome.failure),
-        outline.source,
-        outline.info,
-        outline.warnings,
     )
-    trace.earlier_rows = outline.header.earlier_rows
+    trace.describe_by(outline)
     return trace
 
 

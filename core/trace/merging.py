@@ -1,8 +1,10 @@
 """The traces of several processes as one."""
 
+from bisect import bisect_right
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, cached_property
+from itertools import accumulate, pairwise
 from typing import Any, TypeVar
 
 import numpy as np
@@ -39,8 +41,8 @@ class MergedTrace(StoredTrace):
     def __init__(self, parts: Mapping[str, Trace]) -> None:
         self.parts = parts
         self._parts = traces = list(parts.values())
-        self._starts = np.cumsum([0, *(part.columns.count for part in traces)])
-        columns = Columns(int(self._starts[-1]), self._column)
+        self._starts = [0, *accumulate(part.columns.count for part in traces)]
+        columns = Columns(self._starts[-1], self._column, self._item)
         super().__init__(Lazy(self._sites), Lazy(self._forms), columns, self._read)
         self.named_by_device = True
         names = list(parts)
@@ -70,13 +72,12 @@ class MergedTrace(StoredTrace):
 
     def is_earlier(self, rows: Array) -> Array:
         positions = self._order[rows]
-        ends = self._starts[:-1] + [getattr(part, "earlier_rows", 0) for part in self._parts]
+        ends = np.add(self._starts[:-1], [getattr(p, "earlier_rows", 0) for p in self._parts])
         return np.asarray(positions < ends[np.searchsorted(self._starts, positions, "right") - 1])
 
     def _part_of(self, place: Place) -> str | None:
-        return (
-            name if (name := f"rank{place.rank}") in self.parts and "ranks" in self.info else None
-        )
+        name = f"rank{place.rank}"
+        return name if name in self.parts and "ranks" in self.info else None
 
     def _sites(self) -> list[Site]:
         parts = self.parts.items()
@@ -92,36 +93,63 @@ class MergedTrace(StoredTrace):
     @cached_property
     def _order(self) -> Array:
         """Each part keeps its own order, so that inputs still come first."""
-        keys = [
-            np.concatenate([np.maximum.accumulate(part.columns[name]) for part in self._parts])
-            for name in ("time", "step")
-        ]
-        return np.lexsort(keys)
+        times, steps = self._joined("time"), self._joined("step")
+        for first, end in pairwise(self._starts):
+            for key in (times[first:end], steps[first:end]):
+                np.maximum.accumulate(key, out=key)
+        return np.lexsort([times, steps])
+
+    def _locate(self, row: int) -> tuple[int, int]:
+        """The number of a row's part, and its row there."""
+        position = int(self._order[row])
+        number = bisect_right(self._starts, position) - 1
+        return number, position - self._starts[number]
 
     def _read(self, row: int, index: Any) -> Array:
-        position = self._order[row]
-        number = int(np.searchsorted(self._starts, position, "right")) - 1
-        return self._parts[number].read(int(position - self._starts[number]), index)
+        number, row = self._locate(row)
+        return self._parts[number].read(row, index)
+
+    def _item(self, name: str, row: int) -> Any:
+        number, row = self._locate(row)
+        item = self._parts[number].columns.at(name, row)
+        return item + self._shifts[name][number] if name in self._shifts else item
 
     def _column(self, name: str) -> Array:
-        if name == "inputs":
-            rows = np.argsort(self._order)
-            edges = rows[self._joined(name, self._starts.tolist())]
-            readers = np.repeat(rows, self._joined("input_count"))
-            return edges[np.argsort(readers, kind="stable")]
-        sizes = [len(part.sites if name == "site" else part.forms) for part in self._parts]
-        offsets = np.cumsum([0, *sizes]).tolist() if name in ("site", "form") else ()
-        return self._joined(name, offsets)[self._order]
+        if name != "inputs":
+            return self._joined(name)[self._order]
+        rows = np.argsort(self._order)
+        readers = np.repeat(rows, self._joined("input_count"))
+        return rows[self._joined(name)][np.argsort(readers, kind="stable")]
 
-    def _joined(self, name: str, offsets: Sequence[int] = ()) -> Array:
-        columns = [part.columns[name] for part in self._parts]
-        return np.concatenate([c + n for c, n in zip(columns, offsets, strict=False)] or columns)
+    def _joined(self, name: str) -> Array:
+        columns = [part.columns.peek(name) for part in self._parts]
+        for number, shift in enumerate(self._shifts.get(name, ())):
+            columns[number] = columns[number] + shift
+        return np.concatenate(columns)
+
+    @cached_property
+    def _shifts(self) -> dict[str, Sequence[float]]:
+        """For each part, what it counts from. On one clock, a value is sent before it arrives."""
+        parts = self._parts
+        began = [getattr(part, "began", 0.0) for part in parts]
+        first = min(began)
+        return {
+            "inputs": self._starts[:-1],
+            "site": [0, *accumulate(len(part.sites) for part in parts[:-1])],
+            "form": [0, *accumulate(len(part.forms) for part in parts[:-1])],
+            "time": [moment - first if first else 0.0 for moment in began],
+        }
+
+
+class _SiteOnDevice(Site):
+    """It shares all else with the site that it was made of, as a job may have a million."""
+
+    __slots__ = ("device",)
 
 
 def _on_device(site: Site, device: str) -> Site:
-    """As `dataclasses.replace`, which takes five times as long."""
-    copy = object.__new__(Site)
-    copy.__dict__ = vars(site) | {"device": device}
+    copy = object.__new__(_SiteOnDevice)
+    copy.__dict__, copy.device = site.__dict__, device
     return copy
 
 

@@ -39,7 +39,14 @@ class StoredTrace(Trace):
     """With `--keep-last`, its first rows only stand for older tensors that the kept steps read."""
 
     earlier_rows = 0
+    began = 0.0  # Unix time, for a rank of a job
     read_rows: Callable[[Array], Array] | None = None
+
+    def describe_by(self, outline: Outline) -> None:
+        self.outcome = outcome = outline.outcome
+        self.stopped = bool(outcome.verdict or outcome.match or outcome.failure)
+        self.source, self.info, self.warnings = outline.source, outline.info, outline.warnings
+        self.earlier_rows, self.began = outline.header.earlier_rows, outline.header.began
 
     def gather(self, rows: Array) -> Array:
         """The values of rows of one form, each flat, as the rows of a matrix."""
@@ -87,12 +94,9 @@ class _TraceFile:
             self._sites = _sites(self._tables, shared)
             self._check_references()
         del self._tables
-        outcome = outline.outcome
-        self.trace = trace = StoredTrace(self._sites, self._forms, self._columns, self._read)
-        trace.outcome, trace.source, trace.info = outcome, outline.source, outline.info
-        trace.stopped = bool(outcome.verdict or outcome.match or outcome.failure)
-        trace.warnings, trace.earlier_rows = outline.warnings, outline.header.earlier_rows
-        trace.read_rows = self._gather
+        self.trace = StoredTrace(self._sites, self._forms, self._columns, self._read)
+        self.trace.describe_by(outline)
+        self.trace.read_rows = self._gather
 
     def _take(self, entry: trace_pb2.Entry, offset: int) -> None:
         for field, content in entry.ListFields():
@@ -110,7 +114,7 @@ class _TraceFile:
 
     def _check_references(self) -> None:
         for name, table in (("site", self._sites), ("form", self._forms)):
-            if self._columns.count and self._columns[name].max() >= len(table):
+            if self._columns.count and self._columns.peek(name).max() >= len(table):
                 raise ValueError(f"a row refers to a missing {name}")
 
     def _column(self, name: str) -> Array:

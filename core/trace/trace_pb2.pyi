@@ -28,7 +28,7 @@ class Entry(_message.Message):
     def __init__(self, header: _Optional[_Union[Header, _Mapping]] = ..., frames: _Optional[_Iterable[_Union[Frame, _Mapping]]] = ..., sites: _Optional[_Iterable[_Union[Site, _Mapping]]] = ..., forms: _Optional[_Iterable[_Union[Form, _Mapping]]] = ..., statements: _Optional[_Iterable[_Union[Statement, _Mapping]]] = ..., chunk: _Optional[_Union[Chunk, _Mapping]] = ..., blob: _Optional[_Union[Blob, _Mapping]] = ..., outcome: _Optional[_Union[Outcome, _Mapping]] = ..., finished: bool = ...) -> None: ...
 
 class Header(_message.Message):
-    __slots__ = ("producer", "program", "rank", "ranks", "job", "shortened", "earlier_rows")
+    __slots__ = ("producer", "program", "rank", "ranks", "job", "shortened", "earlier_rows", "began")
     PRODUCER_FIELD_NUMBER: _ClassVar[int]
     PROGRAM_FIELD_NUMBER: _ClassVar[int]
     RANK_FIELD_NUMBER: _ClassVar[int]
@@ -36,6 +36,7 @@ class Header(_message.Message):
     JOB_FIELD_NUMBER: _ClassVar[int]
     SHORTENED_FIELD_NUMBER: _ClassVar[int]
     EARLIER_ROWS_FIELD_NUMBER: _ClassVar[int]
+    BEGAN_FIELD_NUMBER: _ClassVar[int]
     producer: str
     program: str
     rank: int
@@ -43,7 +44,8 @@ class Header(_message.Message):
     job: str
     shortened: bool
     earlier_rows: int
-    def __init__(self, producer: _Optional[str] = ..., program: _Optional[str] = ..., rank: _Optional[int] = ..., ranks: _Optional[int] = ..., job: _Optional[str] = ..., shortened: bool = ..., earlier_rows: _Optional[int] = ...) -> None: ...
+    began: float
+    def __init__(self, producer: _Optional[str] = ..., program: _Optional[str] = ..., rank: _Optional[int] = ..., ranks: _Optional[int] = ..., job: _Optional[str] = ..., shortened: bool = ..., earlier_rows: _Optional[int] = ..., began: _Optional[float] = ...) -> None: ...
 
 class Frame(_message.Message):
     __slots__ = ("file", "line", "function", "user")

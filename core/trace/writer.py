@@ -36,6 +36,7 @@ class TraceWriter:
         *,
         program: str = "",
         rank: Rank | None = None,
+        began: float = 0,
         force: bool = False,
     ) -> None:
         try:
@@ -59,6 +60,7 @@ class TraceWriter:
         self.header = header = trace_pb2.Header(producer=producer, program=to_fields(program))
         if rank:
             header.rank, header.ranks, header.job = rank.number, rank.size, rank.job
+            header.began = began
 
     def begin(self) -> None:
         self._write(PREAMBLE.pack(MAGIC, VERSION))

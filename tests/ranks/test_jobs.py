@@ -6,6 +6,8 @@ import pytest
 
 import tensorstep as ts
 
+ENDS = ("send", "receive")
+
 
 @pytest.mark.parametrize("wrapper", ["ddp", "hooked", "fsdp"])
 def test_a_healthy_job_raises_no_alarm_and_has_the_plain_losses(jobs, wrapper):
@@ -54,8 +56,28 @@ def test_the_folder_gives_the_same_verdict_and_the_culprits_tensors(jobs, shell)
     assert "It was born on rank 1." in shell.tensorstep("open", "out", "-c", "why").out
 
 
+def test_on_one_clock_a_value_is_born_before_it_arrives(jobs):
+    jobs.run("-o out train.py ddp forward@0", LATE_RANK="1")
+    trace = ts.open(jobs.folder / "out")
+    first = trace.find("has_nan")[0]
+    assert first == trace.at(trace.outcome.verdict.culprit)
+    sent, received = (trace.executions(f"rank{r}:all_reduce.{op}")[-1] for r, op in enumerate(ENDS))
+    assert sent.time < received.time == trace.columns["time"][received.row]
+
+
+@pytest.mark.parametrize("occupation", ["waits", "sleeps", "is cut off"])
+def test_a_rank_that_is_ended_with_another_cleans_up(jobs, occupation):
+    ended = jobs.python("run", "cleaning.py", occupation)
+    assert (ended.statuses, sorted(ended.out.splitlines())) == ([3, 3], ["0 2.0", "1 2.0"])
+    assert "It was born on rank 1." in ended.err and "Traceback" not in ended.err
+
+
+def test_a_rank_that_finishes_first_still_has_the_jobs_status(jobs):
+    assert jobs.run("cleaning.py finishes").statuses == [3, 3]
+
+
 def test_faults_on_two_ranks_are_both_named(jobs):
-    ended = jobs.run("train.py ddp backward@0 forward@2", size=3)
+    ended = jobs.run("train.py ddp backward@0 forward@2", size=3, PATIENT="1")
     assert (ended.statuses, ended.culprit) == ([3] * 3, (2, jobs.line("forward"), "forward", 3))
     assert f"and another on rank 0 at train.py:{jobs.line('backward')}" in ended.err
 
@@ -100,6 +122,7 @@ def test_other_ends_keep_their_status_and_are_reported(jobs, fault, status):
     assert (ended.statuses, ended.outcome["harm"]) == ([1, status], None)
     if fault == "crash":
         assert ended.outcome["failed_op"]["rank"] == 1
+        assert "the program was ended by RuntimeError in step 3" in ended.outcome["gaps"][0]
     else:
         assert "rank 1" in ended.outcome["gaps"][-1]
 
@@ -113,7 +136,7 @@ def test_only_the_chosen_rank_pauses(jobs):
 
 
 def test_a_match_is_shown_once(jobs):
-    ended = jobs.run("-f has_inf_or_nan train.py ddp")
+    ended = jobs.run("-f has_inf_or_nan train.py ddp", PATIENT="1")
     assert (ended.statuses, ended.outcome["match"]["rank"]) == ([3, 3], 0)
     assert ended.err.count("tensorstep: on rank 0:") == 1 and "has_inf_or_nan" in ended.err
 

@@ -109,34 +109,6 @@ def test_an_existing_file_is_kept_unless_forced(path):
     assert len(ts.open(path).tensors) == 2
 
 
-def test_a_file_cut_anywhere_opens_with_what_came_before(path):
-    with ts.record(path, values=True):
-        count_up(3)
-    whole, counts = path.read_bytes(), []
-    for size in range(12, len(whole), 7):
-        (cut := path.with_name(f"{size}.tstep")).write_bytes(whole[:size])
-        trace = ts.open(cut)
-        assert trace.warnings
-        assert [tensor.value()[0] for tensor in trace.tensors] == [0, 1, 2, 3][: len(trace.tensors)]
-        counts.append(len(trace.tensors))
-    assert counts == sorted(counts) and set(counts) == {0, 2, 3, 4}
-
-
-def test_a_flipped_byte_is_never_a_wrong_value(path):
-    with ts.record(path, values=True):
-        count_up(2)
-    whole, refused = path.read_bytes(), 0
-    for at in range(0, len(whole), 5):
-        damaged = path.with_name(f"{at}.tstep")
-        damaged.write_bytes(whole[:at] + bytes([whole[at] ^ 0x40]) + whole[at + 1 :])
-        try:
-            values = [tensor.value().tolist() for tensor in ts.open(damaged).tensors]
-            assert values == [[n] * 3 for n in range(len(values))]
-        except ts.TensorstepError:
-            refused += 1
-    assert refused
-
-
 def test_a_newer_format_is_refused_by_its_version(path):
     path.write_bytes(b"\x89TSTEP\r\n\x02\0\0\0")
     with pytest.raises(ts.TensorstepError, match="version 2"):

@@ -149,6 +149,9 @@ def test_however_the_program_ends_its_last_steps_are_there(shell, monkeypatch, h
     assert [(t.step, t.value()[0]) for t in sums] == [(last - 1, last), (last, last + 1)]
     if status == -signal.SIGTERM:
         assert ran.outcome["gaps"] == ["the program was ended by SIGTERM in step 20"]
+    if how == "crashes":
+        outcome = ts.open(shell.folder / "a.tstep").outcome
+        assert outcome.gaps == ["the program was ended by KeyError in step 20"]
 
 
 def test_sigterm_at_any_moment_of_a_recorded_block_leaves_whole_steps(killed):

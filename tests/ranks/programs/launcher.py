@@ -5,11 +5,14 @@ import os
 import runpy
 import signal
 import sys
+import time
 import traceback
 
 import torch._dynamo
 import torch.distributed.fsdp  # noqa: F401
 
+from tensorstep.core.capture import termination
+from tensorstep.frontends import job_ending
 from tensorstep.frontends.cli import main
 
 
@@ -20,6 +23,9 @@ def be_rank(job, environment):
     for descriptor, name in ((1, "out"), (2, "err")):
         os.dup2(os.open(f"{name}.txt", os.O_WRONLY | os.O_CREAT | os.O_APPEND), descriptor)
     signal.alarm(120)  # a rank that hangs
+    if "PATIENT" not in environment:  # most jobs have no rank that needs to catch up
+        job_ending._TO_CATCH_UP, termination._PATIENCE = 0.4, 0.3
+    time.sleep(0.5 * (environment.get("LATE_RANK") == environment["RANK"]))
     if job["words"][0] == "run":
         return main(job["words"])
     sys.argv = job["words"]
