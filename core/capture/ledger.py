@@ -12,8 +12,8 @@ from tensorstep.core.capture.record import LiveSite, Op, Record
 from tensorstep.core.capture.settings import Settings
 from tensorstep.core.capture.tracer import Tracer
 from tensorstep.core.capture.window import BATCH, Window
+from tensorstep.core.faults import notice
 from tensorstep.core.model import Array
-from tensorstep.core.registry import notice
 from tensorstep.core.statistics import kinds_in
 from tensorstep.core.verdict import Outcome
 

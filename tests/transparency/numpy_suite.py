@@ -53,8 +53,10 @@ class Notes:
             return compare(comparison, actual, *args, **kwargs)
 
         assertions.assert_array_compare = noting
-        sys.getrefcount = lambda _: pytest.skip("counts references")
         np.random.default_rng = lambda seed=0: unseeded(seed)
+
+    def pytest_collection_finish(self):
+        sys.getrefcount = lambda _: pytest.skip("counts references")
 
     def pytest_runtest_setup(self):
         self.digest = hashlib.sha1()
@@ -100,7 +102,7 @@ def main(files):
     passed = sum(outcome == "passed" for outcome in plain["outcomes"].values())
     print(*unchecked, sep="\n")
     print(f"{passed} tests passed, {watched['ops']} ops, {len(differing)} differences")
-    return bool(differing or unchecked)
+    return bool(differing or unchecked or not passed)
 
 
 if __name__ == "__main__":
