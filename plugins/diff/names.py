@@ -49,7 +49,10 @@ def twins(a: Side, b: Side) -> tuple[Array, Array]:
     alike = named >= 0
     # A trace may lack the edges, and a parameter is what its name says however it was made.
     wired = alike & (a.arity > 0) & (b.arity[named] > 0) & ~a.is_parameter
-    alike &= ~wired | (a.arity == b.arity[named])
+    # A Python number has no edge, so `x - 0` has fewer than `x - y`. Only the first is asked then.
+    uneven = wired & (a.arity != b.arity[named])
+    alike &= ~uneven | (named[a.first_operand] == b.first_operand[named])
+    wired &= ~uneven
     edges = np.flatnonzero((wired & alike)[a.readers])
     readers = a.readers[edges]
     ours, theirs = (

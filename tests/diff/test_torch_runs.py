@@ -149,6 +149,15 @@ def test_a_loop_over_samples_is_the_same_as_a_batch(compare, x, values):
     assert compare(lambda: layers(x), looped, values=values).outcome == "same"
 
 
+def test_a_number_in_place_of_a_tensor_is_found_at_its_op(compare, x):
+    def loss(target):
+        y = x.sin()
+        return (y - target(y)).pow(2).mean()
+
+    result = compare(lambda: loss(lambda y: 0), lambda: loss(torch.detach))
+    assert result.divergence.a.op == "sub"
+
+
 def test_weights_that_are_drawn_and_loaded_over_do_not_count(compare, model, x):
     def load_and_run(seed):
         torch.manual_seed(seed)
