@@ -2,12 +2,16 @@
 
 import argparse
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from tensorstep.core.errors import TensorstepError
 from tensorstep.core.extensions import RunOption, Subcommand
 from tensorstep.core.faults import explain
 from tensorstep.core.project import read_project, read_size
 from tensorstep.core.registry import Registry
+
+if TYPE_CHECKING:
+    from tensorstep.core.capture.settings import Settings
 
 
 def add_watching_options(parser: argparse.ArgumentParser) -> None:
@@ -82,6 +86,29 @@ def settle_options(registry: Registry, args: argparse.Namespace) -> None:
         args.record = args.record or read_project().record
     elif args.keep_last:
         raise TensorstepError("--keep-last needs -o PATH, the file to write the last steps to")
+    elif args.record:
+        raise TensorstepError("--record needs -o PATH, the file to record to")
     for option in args.run_options:
         if option.check:
             option.check(registry, args)
+
+
+def settings_from(args: argparse.Namespace, **own: Any) -> "Settings":
+    """What the options ask for, and what the frontend sets itself."""
+    from tensorstep.core.capture.settings import Settings
+
+    return Settings(
+        force=args.force,
+        values=args.record == "values",
+        embed_source=args.embed_source,
+        disk_budget=args.disk_budget,
+        memory_budget=args.memory_budget or Settings.memory_budget,
+        keep_last=args.keep_last,
+        watch=args.watch,
+        exclude=args.exclude,
+        harmless=args.harmless or (),
+        keep_going=args.keep_going,
+        script=args.commands,
+        options=args,
+        **own,
+    )

@@ -16,6 +16,7 @@ from tensorstep.core.registry import Registry
 from tensorstep.core.session import Session
 from tensorstep.core.verdict import Stop
 from tensorstep.frontends.ending import Ending, own_status, show
+from tensorstep.frontends.run_options import settings_from
 
 
 def run_program(registry: Registry, args: Namespace, frontend: Callable[[Session], object]) -> int:
@@ -66,31 +67,14 @@ def _program(args: Namespace) -> Program:
 
 
 def _settings(args: Namespace, program: Program, frontend: Callable[[Session], object]) -> Settings:
-    if args.record and not args.output:
-        raise TensorstepError("--record needs -o PATH, the file to record to")
     for path in filter(None, (args.output, args.json)):
         if path.exists() and os.path.exists(program.target) and path.samefile(program.target):
             raise TensorstepError(f"{path} is the program itself; choose another output")
     if args.output and args.json and args.output.resolve() == args.json.resolve():
         raise TensorstepError(f"-o and --json both name {args.json}")
-    return Settings(
-        program=os.path.basename(program.target),
-        launched=True,
-        output=args.output,
-        force=args.force,
-        values=args.record == "values",
-        embed_source=args.embed_source,
-        disk_budget=args.disk_budget,
-        memory_budget=args.memory_budget or Settings.memory_budget,
-        keep_last=args.keep_last,
-        watch=args.watch,
-        exclude=args.exclude,
-        harmless=args.harmless or (),
-        keep_going=args.keep_going,
-        show=show,
-        frontend=frontend,
-        script=args.commands,
-        options=args,
+    name = os.path.basename(program.target)
+    return settings_from(
+        args, program=name, launched=True, output=args.output, show=show, frontend=frontend
     )
 
 

@@ -1,9 +1,8 @@
 """`%%tensorstep`: its options, and how its run ends."""
 
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser
 
 from tensorstep.core.capture.run import Run
-from tensorstep.core.capture.settings import Settings
 from tensorstep.core.document import Document, Span, Style, Text, printable
 from tensorstep.core.errors import TensorstepError
 from tensorstep.core.extensions import Command
@@ -16,6 +15,7 @@ from tensorstep.frontends.notebook.screens import show
 from tensorstep.frontends.run_options import (
     add_plugin_options,
     add_watching_options,
+    settings_from,
     settle_options,
 )
 
@@ -31,37 +31,17 @@ def configured_run(line: str) -> Run:
     if redirect:
         raise TensorstepError("%%tensorstep takes no >; put an expression in quotes")
     settle_options(registry, args)
-    return Run(registry, _settings(args))
+    output = args.output and args.output.expanduser().absolute()
+    settings = settings_from(
+        args, program="notebook", output=output, show=show, frontend=take_turn, attended=True
+    )
+    return Run(registry, settings)
 
 
 def _arguments(parser: ArgumentParser) -> None:
     parser.add_argument("-c", dest="commands", action="append")
     add_watching_options(parser)
     parser.set_defaults(program=[], module=None, ui=None, json=None)  # a plugin may read them
-
-
-def _settings(args: Namespace) -> Settings:
-    if args.record and not args.output:
-        raise TensorstepError("--record needs -o PATH, the file to record to")
-    return Settings(
-        program="notebook",
-        output=args.output and args.output.expanduser().absolute(),
-        force=args.force,
-        keep_last=args.keep_last,
-        values=args.record == "values",
-        embed_source=args.embed_source,
-        disk_budget=args.disk_budget,
-        memory_budget=args.memory_budget or Settings.memory_budget,
-        harmless=args.harmless or (),
-        watch=args.watch,
-        exclude=args.exclude,
-        keep_going=args.keep_going,
-        show=show,
-        frontend=take_turn,
-        attended=True,
-        script=args.commands,
-        options=args,
-    )
 
 
 def conclude(run: Run) -> None:
