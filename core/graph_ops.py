@@ -15,6 +15,8 @@ FORWARDING_OPS = frozenset(
 )
 # Ops that look at the shape of their input, and at none of its elements.
 SHAPE_OPS = frozenset({"OnesLike", "Rank", "Shape", "ShapeN", "Size", "VariableShape", "ZerosLike"})
+LOOP_OPS = frozenset({"StatelessWhile", "While"})
+BRANCH_OPS = frozenset({"Case", "If", "StatelessCase", "StatelessIf"})
 
 _OPS = {
     Role.MOVE: """
@@ -61,7 +63,8 @@ _ROLES = dict.fromkeys(FORWARDING_OPS | SHAPE_OPS, Role.MOVE) | {
 }
 _UPDATES = ("Apply", "ResourceApply", "SparseApply", "ResourceSparseApply")
 _GRADIENT_SCOPE = re.compile(r"(^|/)(gradients|gradient_tape)(_\d+)?/")
-_GRADIENT_OP = re.compile(r"Grad(V\d)?$|Backprop|^__backward|^__inference___backward")
+# A transposed convolution is a forward Conv2DBackpropInput.
+_GRADIENT_OP = re.compile(r"Grad(V\d)?$|Backprop(?!Input)|^__backward|^__inference___backward")
 
 
 def graph_op_role(op: str, dtype: str = "") -> Role:
@@ -72,9 +75,10 @@ def graph_op_role(op: str, dtype: str = "") -> Role:
 
 
 def graph_op_phase(op: str, name: str = "") -> Phase:
-    """The phase of a node, from its op type and the scopes in its name."""
+    """The phase of a node, from the scopes in its name, or failing a name from its op type."""
     if op.startswith(_UPDATES):
         return Phase.OPTIMIZER
-    if _GRADIENT_SCOPE.search(name) or _GRADIENT_OP.search(op):
+    type_tells = not name or "_grad/" in name  # as under a `tf.gradients` with a name of its own
+    if _GRADIENT_SCOPE.search(name) or (type_tells and _GRADIENT_OP.search(op)):
         return Phase.BACKWARD
     return Phase.FORWARD

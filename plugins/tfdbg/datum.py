@@ -7,6 +7,7 @@ import numpy as np
 
 from tensorstep.core.model import NON_FINITE, Array
 from tensorstep.core.statistics import kinds_in
+from tensorstep.plugins.tfdbg.damage import reading_file
 from tensorstep.plugins.tfdbg.folder import (
     TensorFile,
     device_name,
@@ -15,7 +16,6 @@ from tensorstep.plugins.tfdbg.folder import (
     tensor_in_event,
 )
 from tensorstep.plugins.tfdbg.health import is_identity, read_summary
-from tensorstep.plugins.tfdbg.rows import reading_file
 from tensorstep.plugins.tfdbg.tensors import UNINITIALISED, Reading, describe_tensor, elements
 from tensorstep.plugins.tfdbg.tfdbg_pb2 import TensorProto
 

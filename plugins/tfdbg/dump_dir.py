@@ -18,8 +18,9 @@ from tensorstep.plugins.tfdbg.dump_graphs import DumpGraphs
 from tensorstep.plugins.tfdbg.folder import CoreMetadata
 from tensorstep.plugins.tfdbg.graph import fed_name, tidy
 from tensorstep.plugins.tfdbg.layout import find_dumps
-from tensorstep.plugins.tfdbg.rows import Row, scanned_kinds
+from tensorstep.plugins.tfdbg.rows import Row
 from tensorstep.plugins.tfdbg.tfdbg_pb2 import GraphDef
+from tensorstep.plugins.tfdbg.trace import scanned_kinds
 from tensorstep.plugins.tfdbg.v1 import V1Dump
 
 T = TypeVar("T")

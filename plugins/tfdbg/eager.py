@@ -6,27 +6,22 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from google.protobuf.message import DecodeError
-
 from tensorstep.core.graph_ops import graph_op_phase, graph_op_role
 from tensorstep.core.model import Phase, Role, Site
 from tensorstep.plugins.tfdbg.functions import Functions, Graph
-from tensorstep.plugins.tfdbg.health import Mode, read_health, vector_in
+from tensorstep.plugins.tfdbg.health import Mode
+from tensorstep.plugins.tfdbg.outputs import NOT_FLOATING, Outputs
 from tensorstep.plugins.tfdbg.records import DEBUG_EVENT, read_events
-from tensorstep.plugins.tfdbg.rows import NOT_DUMPED, Row, Stored, damage
+from tensorstep.plugins.tfdbg.rows import NOT_DUMPED, Row, Stored
 from tensorstep.plugins.tfdbg.stacks import Stacks
-from tensorstep.plugins.tfdbg.tensors import Reading, describe_tensor
-from tensorstep.plugins.tfdbg.tfdbg_pb2 import DebugEvent, TensorProto
+from tensorstep.plugins.tfdbg.tensors import Reading
+from tensorstep.plugins.tfdbg.tfdbg_pb2 import DebugEvent
 
 _SCOPE = "eager"
 _FUNCTION = re.compile(r"__(?:inference|forward|backward)_(.*)_\d+", re.DOTALL)
 _HANDLES = re.compile(r"VarHandleOp|Dataset|Anonymous|^Iterator(V2)?$|HashTable|SummaryWriter")
 _COMPLEX = re.compile(r"^Complex$|FFT")
-_NOT_FLOATING = Reading(kinds=0, absent="this mode leaves out its dtype")
 _HANDLE = Reading("resource", None, 0, absent="a resource is opaque", elements=1)
-_NOTHING = Reading(absent="the mode NO_TENSOR keeps no values")
-_LONGEST_VECTOR = 256  # bytes
-_MOST_KNOWN = 1 << 15
 
 
 class Call(NamedTuple):
@@ -35,41 +30,6 @@ class Call(NamedTuple):
     end: float
     arguments: Sequence[Row]
     outputs: Sequence[Row]
-
-
-class Outputs:
-    """Reads what a record says of an op's output."""
-
-    def __init__(self, warnings: list[str]) -> None:
-        self.modes: set[int] = set()
-        self._warnings = warnings
-        self._known: dict[tuple[int, bytes], Reading] = {}
-
-    def read(self, mode: int, message: bytes, path: str) -> Reading:
-        if known := self._known.get((mode, message)):
-            return known
-        try:
-            reading = self._describe(mode, TensorProto.FromString(message))
-        except DecodeError as error:
-            reading = Reading(absent=f"a tensor in {damage(path, error)}")
-            self.warn(reading.absent)
-        if len(message) <= _LONGEST_VECTOR and len(self._known) < _MOST_KNOWN:
-            self._known[mode, message] = reading
-        return reading
-
-    def warn(self, message: str) -> None:
-        if message not in self._warnings:
-            self._warnings.append(message)
-
-    def _describe(self, mode: int, tensor: TensorProto) -> Reading:
-        self.modes.add(mode)
-        if mode == Mode.NO_TENSOR:
-            return _NOTHING
-        if not tensor.dtype:
-            return _NOT_FLOATING
-        if mode == Mode.FULL_TENSOR:
-            return describe_tensor(tensor)
-        return read_health(mode, vector_in(tensor))
 
 
 class EagerOps:
@@ -118,9 +78,9 @@ class EagerOps:
     def finish(self) -> None:
         """The health modes leave out complex tensors as they do integers, which are finite."""
         if any(_COMPLEX.search(site.op) for site in self._sites):
-            unsure = Reading(absent=_NOT_FLOATING.absent)
+            unsure = Reading(absent=NOT_FLOATING.absent)
             for row in self._rows:
-                if row.reading is _NOT_FLOATING:
+                if row.reading is NOT_FLOATING:
                     row.reading = unsure
 
     def step_ends(self) -> list[float]:

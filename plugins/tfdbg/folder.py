@@ -10,8 +10,9 @@ from typing import NamedTuple
 
 from google.protobuf.message import DecodeError
 
+from tensorstep.plugins.tfdbg.damage import UNREADABLE, damage
 from tensorstep.plugins.tfdbg.layout import DEVICE_PREFIX
-from tensorstep.plugins.tfdbg.rows import UNREADABLE, Envelope, Stored, damage
+from tensorstep.plugins.tfdbg.rows import Envelope, Stored
 from tensorstep.plugins.tfdbg.tensors import Reading, describe_tensor
 from tensorstep.plugins.tfdbg.tfdbg_pb2 import Event, GraphDef, TensorProto
 from tensorstep.plugins.tfdbg.wire import SMALL, read_hollow, require_size

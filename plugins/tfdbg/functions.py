@@ -8,6 +8,7 @@ from functools import cached_property
 from itertools import takewhile
 from typing import NamedTuple
 
+from tensorstep.core.graph_ops import BRANCH_OPS, LOOP_OPS
 from tensorstep.core.model import Frame
 from tensorstep.plugins.tfdbg.edges import Key
 from tensorstep.plugins.tfdbg.graph import split_slot
@@ -15,8 +16,6 @@ from tensorstep.plugins.tfdbg.records import read_events
 from tensorstep.plugins.tfdbg.stacks import Stacks
 from tensorstep.plugins.tfdbg.tensors import UNKNOWN
 
-_LOOPS = ("While", "StatelessWhile")
-_CHOICES = ("If", "StatelessIf", "Case", "StatelessCase")
 _BRANCH = re.compile(r"_(true|false|branch\d+)_\d+")
 _CALL = re.compile(r"(.*PartitionedCall)(?:_(\d{1,9}))?")
 
@@ -75,9 +74,9 @@ class Functions:
                 inputs = [(graph.id, *split_slot(name)) for name in made.input_names[:]]
                 op = GraphOp(made.op_type, inputs, stacks.at(made.location))
                 graph.ops[made.op_name] = op
-                if op.op in _LOOPS:
+                if op.op in LOOP_OPS:
                     self._link_loop(graph, made.op_name, op)
-                elif op.op in _CHOICES:
+                elif op.op in BRANCH_OPS:
                     self._link_branches(graph, made.op_name, op)
             elif event.HasField("graph"):
                 graph = self.graph(event.graph.id)

@@ -1,20 +1,15 @@
 """A partition graph as the user built it, without the debugger's own nodes."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any, NamedTuple, TypeVar
 
-import numpy as np
-from google.protobuf.message import DecodeError
-
-from tensorstep.plugins.tfdbg.tensors import describe_tensor, dtype_name, elements
-from tensorstep.plugins.tfdbg.tfdbg_pb2 import AttrValue, GraphDef, NodeDef, TensorProto
+from tensorstep.plugins.tfdbg.tfdbg_pb2 import GraphDef, NodeDef
 
 G = TypeVar("G")
 
 _DEBUG, _COPY = "__dbg_", "__copy_"
 _FEED = re.compile(r"_arg_(.+)_([0-9]{1,9})_[0-9]+|_recv_(.+)_([0-9]{1,9})", re.DOTALL)
-_SHOWN_ELEMENTS = 8
 
 
 class Node(NamedTuple):
@@ -96,58 +91,3 @@ def _undecorated(graph: GraphDef) -> Iterator[tuple[str, NodeDef, list[str], lis
             elif not source.startswith(_DEBUG, 1):
                 controls.append(source[1:])
         yield name, node, data, controls
-
-
-class Attributes(Mapping[str, str]):
-    """A node's attributes as text, made when they are looked at."""
-
-    def __init__(self, node: NodeDef) -> None:
-        self._node = node
-
-    def __getitem__(self, key: str) -> str:
-        if key not in self._node.attr:  # looking it up would add it
-            raise KeyError(key)
-        return _attribute_text(self._node.attr[key])
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(sorted(self._node.attr))
-
-    def __len__(self) -> int:
-        return len(self._node.attr)
-
-
-def _attribute_text(attribute: AttrValue) -> str:
-    field = attribute.WhichOneof("value")
-    if field != "list":
-        return _text(field, getattr(attribute, field)) if field else ""
-    fields = attribute.list.ListFields()
-    return f"[{', '.join(_text(field.name, item) for field, items in fields for item in items)}]"
-
-
-def _text(field: str, value: Any) -> str:
-    match field:
-        case "s":
-            return str(value.decode(errors="backslashreplace"))
-        case "f":
-            return str(np.float32(value))
-        case "type":
-            return dtype_name(value)
-        case "func":
-            return str(value.name)
-        case "shape":
-            dims = ", ".join("?" if dim.size < 0 else str(dim.size) for dim in value.dim)
-            return "?" if value.unknown_rank else f"[{dims}]"
-        case "tensor":
-            form = dtype_name(value.dtype) + _text("shape", value.tensor_shape)
-            return form + _few_elements(value)
-    return str(value)
-
-
-def _few_elements(tensor: TensorProto) -> str:
-    try:
-        reading = describe_tensor(tensor)
-        if reading.absent or np.prod(reading.shape or (), dtype=float) > _SHOWN_ELEMENTS:
-            return ""
-        return f" {' '.join(str(elements(tensor)).split())}"
-    except (DecodeError, OSError):
-        return ""

@@ -8,12 +8,12 @@ from functools import lru_cache
 
 from google.protobuf.message import DecodeError
 
+from tensorstep.core.dtypes import holds_floats
 from tensorstep.core.model import NAN, NON_FINITE, UNCHECKED, Stats
 from tensorstep.plugins.tfdbg.tensors import (
     UNINITIALISED,
     UNKNOWN,
     Reading,
-    can_be_non_finite,
     dtype_name,
     require_shape,
 )
@@ -90,7 +90,7 @@ def _read_counts(mode: int, *numbers: float) -> Reading:
             return _counted(stats, dtype_name(code), _shape(rank, size), size, negative)
         case Mode.SHAPE, [code, rank, size, *dims] if len(dims) == _SHAPE_DIMS:
             dtype = dtype_name(code)
-            kinds = UNCHECKED if size and can_be_non_finite(dtype) else 0
+            kinds = UNCHECKED if size and holds_floats(dtype) else 0
             shape = _shape(rank, size, dims[:rank])
             return Reading(
                 dtype, shape, kinds, absent="the dump holds only its shape", elements=size

@@ -2,7 +2,7 @@
 
 from tensorstep.core.errors import TensorstepError
 from tensorstep.plugins.tfdbg.layout import Layout
-from tensorstep.plugins.tfdbg.rows import DumpTrace
+from tensorstep.plugins.tfdbg.trace import DumpTrace
 
 
 def open_dumps(path: str, layout: Layout) -> DumpTrace:

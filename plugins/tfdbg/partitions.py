@@ -3,11 +3,12 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from tensorstep.core.capture.attributes import NodeAttributes
 from tensorstep.core.graph_ops import graph_op_phase, graph_op_role
 from tensorstep.core.model import Phase, Role, Site
+from tensorstep.plugins.tfdbg.attributes import attribute_texts
 from tensorstep.plugins.tfdbg.edges import Key
 from tensorstep.plugins.tfdbg.graph import (
-    Attributes,
     Node,
     fed_tensor,
     split_slot,
@@ -75,7 +76,7 @@ class Partitions:
         site = Site(name, op, name.rpartition("/")[0], phase, role, (), device, inputs)
         if node:
             site.control_inputs = tuple(node.control_inputs)
-            site.attributes = Attributes(node.definition)
+            site.attributes = NodeAttributes(node.definition, attribute_texts)
         return site
 
 
@@ -99,7 +100,7 @@ class LazySites(Sequence[Site]):
 
 
 def _channel(node: Node) -> str:
-    return Attributes(node.definition).get("tensor_name", "")
+    return attribute_texts(node.definition).get("tensor_name", "")
 
 
 def _role(node: Node | None, sources: Sequence[Key]) -> Role:

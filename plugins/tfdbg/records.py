@@ -13,7 +13,8 @@ from typing import BinaryIO
 from google.protobuf.message import DecodeError
 from google_crc32c import extend, value as crc32c
 
-from tensorstep.plugins.tfdbg.rows import Envelope, damage
+from tensorstep.plugins.tfdbg.damage import damage, warn_once
+from tensorstep.plugins.tfdbg.rows import Envelope
 from tensorstep.plugins.tfdbg.tfdbg_pb2 import DebugEvent, TensorProto
 from tensorstep.plugins.tfdbg.wire import LARGEST, SMALL, read_hollow
 
@@ -40,8 +41,7 @@ def parse_event(payload: bytes | None, path: str, warnings: list[str]) -> DebugE
             raise DecodeError("its time is no number")
         return event
     except DecodeError:
-        if (warning := f"{path} holds a record that is no event") not in warnings:
-            warnings.append(warning)
+        warn_once(warnings, f"{path} holds a record that is no event")
         return None
 
 

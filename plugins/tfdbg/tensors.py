@@ -10,7 +10,7 @@ import numpy as np
 from google.protobuf.message import DecodeError
 from google.protobuf.unknown_fields import UnknownFieldSet
 
-from tensorstep.core.dtypes import dtype_named
+from tensorstep.core.dtypes import dtype_named, holds_floats
 from tensorstep.core.mapped import MappedFile
 from tensorstep.core.model import UNCHECKED, Array, Stats
 from tensorstep.core.statistics import kinds_in
@@ -86,10 +86,6 @@ def dtype_name(code: int) -> str:
     return kind.name if kind else UNKNOWN
 
 
-def can_be_non_finite(dtype: str) -> bool:
-    return "float" in dtype or dtype.startswith(("complex", UNKNOWN))
-
-
 def describe_tensor(tensor: TensorProto) -> Reading:
     """Raises DecodeError if the shape and the data disagree."""
     code, content = tensor.dtype, tensor.tensor_content
@@ -137,7 +133,7 @@ def _describe(code: int, packed_shape: bytes, size: int, listed: int) -> Reading
             raise DecodeError("its shape and its elements disagree")
         if (count - listed) * kind.itemsize > _MOST_REPEATED:
             raise Refused("repeats an element beyond the limit of 64 MiB")
-    return Reading(kind.name, shape, UNCHECKED if count and can_be_non_finite(kind.name) else 0)
+    return Reading(kind.name, shape, UNCHECKED if count and holds_floats(kind.name) else 0)
 
 
 def elements(tensor: TensorProto, path: str = "", *, mapped: bool = False) -> Array:

@@ -7,6 +7,7 @@ from typing import Any
 
 from tensorstep.core.graph_ops import FORWARDING_OPS
 from tensorstep.core.progress import counting
+from tensorstep.plugins.tfdbg.damage import UNREADABLE, damage, warn_once
 from tensorstep.plugins.tfdbg.edges import Edges, Key, inputs_first, numbered
 from tensorstep.plugins.tfdbg.folder import (
     GraphFile,
@@ -19,16 +20,10 @@ from tensorstep.plugins.tfdbg.folder import (
 from tensorstep.plugins.tfdbg.graph import fed_tensor
 from tensorstep.plugins.tfdbg.health import is_identity, read_summary, vector_in
 from tensorstep.plugins.tfdbg.partitions import LazySites, Partitions
-from tensorstep.plugins.tfdbg.rows import (
-    NOT_DUMPED,
-    UNREADABLE,
-    DumpTrace,
-    Row,
-    collector_paused,
-    damage,
-)
+from tensorstep.plugins.tfdbg.rows import NOT_DUMPED, Row, collector_paused
 from tensorstep.plugins.tfdbg.tensors import Reading
 from tensorstep.plugins.tfdbg.tfdbg_pb2 import GraphDef
+from tensorstep.plugins.tfdbg.trace import DumpTrace
 from tensorstep.plugins.tfdbg.wire import Refused
 
 
@@ -72,7 +67,10 @@ class V1Dump:
             try:
                 graphs.append((file.device, read_graph(file.path)))
             except UNREADABLE as error:
-                self._warn(f"{damage(file.path, error)}; op types and edges are lost with it")
+                warn_once(
+                    self.warnings,
+                    f"{damage(file.path, error)}; op types and edges are lost with it",
+                )
         devices = {device for device, _ in graphs}
         return Partitions([spare for spare in self._spares if spare[0] not in devices] + graphs)
 
@@ -86,7 +84,10 @@ class V1Dump:
             self._fetches[name].append(step)
         for device in {file.device for file in run.tensors} - partitions.nodes.keys():
             if all(graph.device != device for graph in run.graphs):
-                self._warn(f"the graph of {device} is missing, so op types and edges are unknown")
+                warn_once(
+                    self.warnings,
+                    f"the graph of {device} is missing, so op types and edges are unknown",
+                )
         rows = []
         watched: dict[Key, dict[str, list[Row]]] = defaultdict(dict)
         for file in counting(run.tensors, "files", len(run.tensors)):
@@ -163,10 +164,6 @@ class V1Dump:
                     direct = read.tensor_name(source.slot) in reader.inputs
                     if direct and not {reader.op, read.op} & FORWARDING_OPS:
                         self._mismatches.append(f"{reader.name} precedes its input {read.name}")
-
-    def _warn(self, message: str) -> None:
-        if message not in self.warnings:
-            self.warnings.append(message)
 
 
 def _facts(runs: list[SessionRun]) -> dict[str, str]:

@@ -10,15 +10,17 @@ from operator import attrgetter
 
 from tensorstep.core.graph_ops import FORWARDING_OPS, graph_op_phase, graph_op_role
 from tensorstep.core.model import Role, Site
-from tensorstep.plugins.tfdbg.eager import EagerOps, Outputs
+from tensorstep.plugins.tfdbg.eager import EagerOps
 from tensorstep.plugins.tfdbg.edges import Edges, Key, inputs_first, numbered
 from tensorstep.plugins.tfdbg.functions import Functions, GraphOp
 from tensorstep.plugins.tfdbg.health import Mode
+from tensorstep.plugins.tfdbg.outputs import Outputs
 from tensorstep.plugins.tfdbg.records import DEBUG_EVENT, parse_event, read_events, read_records
-from tensorstep.plugins.tfdbg.rows import NOT_DUMPED, DumpTrace, Row, Stored, collector_paused
+from tensorstep.plugins.tfdbg.rows import NOT_DUMPED, Row, Stored, collector_paused
 from tensorstep.plugins.tfdbg.stacks import Stacks
 from tensorstep.plugins.tfdbg.tensors import UNKNOWN, Reading
 from tensorstep.plugins.tfdbg.tfdbg_pb2 import DebugEvent
+from tensorstep.plugins.tfdbg.trace import DumpTrace
 
 _TIME, _TIME_TAG = struct.Struct("<xd"), 9
 _SHORT, _MOST_KNOWN = 512, 1 << 15  # bytes of a record that is remembered, and how many are

@@ -11,8 +11,8 @@ from flax import nnx
 from jax import lax
 
 import tensorstep as ts
+from tensorstep.core.capture.summaries import statistics_of_parts
 from tensorstep.core.statistics import statistics
-from tensorstep.plugins.backends.jax import summaries
 
 RANDOM = np.random.default_rng(0)
 
@@ -105,7 +105,7 @@ def test_statistics_of_iterations_are_right_at_any_scale(width):
     rows = [noise * scale + mean for scale in (0, 1e-30, 1e-3, 1, 1e30) for mean in (0, 1e4)]
     rows += [np.where(noise > 0, bad, noise) for bad in (0, np.nan, np.inf)]
     stack = np.array([*rows, np.full(width, -np.inf)], np.float32)
-    for found, row in zip(summaries.of_rows(stack), stack, strict=True):
+    for found, row in zip(statistics_of_parts(stack), stack, strict=True):
         assert_describe(found, row)
 
 

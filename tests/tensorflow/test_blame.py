@@ -320,3 +320,13 @@ def test_a_prediction_is_followed_into_numpy():
     verdict = verdict_of(lambda: print(model.predict(x, batch_size=2, verbose=0).mean()))
     assert_blames(verdict, "x / tf.reduce_max")
     assert verdict.culprit.scope == "scale"
+
+
+def test_a_healthy_call_counts_an_op_whose_first_output_it_does_not_return():
+    ranked = tf.function(lambda x: tf.math.top_k(x, 2).indices)
+    both = tf.function(lambda x: tuple(reversed(tf.math.top_k(x, 2, name="both"))))
+    with ts.watch() as run:
+        x = tf.constant([1.0, 3.0, 2.0])
+        results = [(ranked(x), *both(x)) for _ in range(3)]
+        executions = [[run.value_of(tensor).execution for tensor in call] for call in results]
+    assert executions == [[0, 0, 0], [1, 1, 1], [2, 2, 2]]

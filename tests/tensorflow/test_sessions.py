@@ -186,13 +186,14 @@ def test_a_missing_feed_names_the_placeholder():
         session.run("loss:0")
 
 
+@pytest.mark.parametrize("name", ["n" * 300, "/".join(["n" * 100] * 50)], ids=["long", "deep"])
 @pytest.mark.parametrize("through_disk", [False, True])
-def test_a_very_long_name_does_no_harm(own_run, through_disk):
+def test_a_very_long_name_does_no_harm(own_run, through_disk, name):
     with tf.Graph().as_default(), v1.Session() as session:
         x = v1.placeholder(tf.float32)
-        y = tf.exp(x, name="n" * 300) + 1
+        y = tf.exp(x, name=name) + 1
         assert Sessions(own_run).run(session, y, {x: 0}, through_disk=through_disk) == 2
-    assert own_run.snapshot()[f"{'n' * 300}:0"].value() == 1
+    assert own_run.snapshot()[f"{name}:0"].value() == 1
 
 
 def test_a_fetched_variable_is_the_callers_own():

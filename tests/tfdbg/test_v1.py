@@ -273,3 +273,18 @@ def test_no_tensorflow_is_imported(dumps, shell):
         "print({'tensorflow', 'ml_dtypes'} & set(sys.modules))"
     )
     assert shell.python("-c", program).out == "set()\n"
+
+
+def test_a_transposed_convolution_is_a_forward_op(writer):
+    nodes = {
+        "up/conv2d_transpose": ("Conv2DBackpropInput", "forward"),
+        "unpool/MaxPoolGrad": ("MaxPoolGrad", "forward"),
+        "gradients/Conv2D_grad/Conv2DBackpropInput": ("Conv2DBackpropInput", "backward"),
+        "saliency/Relu_grad/ReluGrad": ("ReluGrad", "backward"),
+    }
+    writer.graph(**{name: [op] for name, (op, _) in nodes.items()})
+    for time, name in enumerate(nodes, 10):
+        writer.tensor(name, time, [1.0])
+    sites = [tensor.site for tensor in ts.open(writer.root).tensors]
+    assert {site.name: (site.op, site.phase) for site in sites} == nodes
+    assert ts.graph_op_phase("Conv2DBackpropInput") == "forward"  # eagerly, where it has no name

@@ -2,52 +2,35 @@
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 
+from tensorstep.core.capture.compiled import is_observed, is_steered
 from tensorstep.core.capture.record import Value
-from tensorstep.core.faults import explain
+from tensorstep.core.capture.reporter import is_followed, records_of, with_cause
 from tensorstep.core.model import Role
 from tensorstep.core.statistics import statistics
 from tensorstep.plugins.backends.jax import copies, exposure
 from tensorstep.plugins.backends.jax.bodies import Body
 from tensorstep.plugins.backends.jax.exposure import Known
 from tensorstep.plugins.backends.jax.interpreter import Interpreter
+from tensorstep.plugins.backends.jax.lessons import Lessons, Way
 from tensorstep.plugins.backends.jax.places import Places
-from tensorstep.plugins.backends.jax.reporter import Entry, Reporter, is_followed, tensor_of
+from tensorstep.plugins.backends.jax.reporter import Entry, Reporter, tensor_of
 from tensorstep.plugins.backends.jax.training import Training
 from tensorstep.plugins.backends.jax.values import (
     JaxValue,
     PastValue,
     array_of,
     form_of,
+    has_one_cpu,
     is_on_host,
     kinds_of,
 )
 
-_REPLAYS = 2  # of calls with the same non-finite results, before the next is taken to be like them
-_MOST_LESSONS = 256
 _MOST_MAPPED = 500_000  # ops of a replay that looks into the scans of a shard_map, and cannot leap
-
-
-@dataclass(frozen=True)
-class _Way:
-    """How a followed result came about: from these inputs, or else as the one with `taint` did."""
-
-    sources: Sequence[int]
-    role: Role
-    taint: Any
-
-
-@dataclass
-class _Lesson:
-    """What replays have shown of calls with certain symptoms."""
-
-    ways: dict[int, _Way]  # by register
-    times: int = 1
 
 
 class Calls:
@@ -62,7 +45,7 @@ class Calls:
         """Whether someone may stop at one of its ops, or a replay would repeat an effect."""
         if not body.is_repeatable:
             return True
-        if not any(watch.steers and watch.active for watch in self._run.watches):
+        if not is_steered(self._run):
             return False
         return any(watch.steers for node in body.all_nodes for watch in node.site.watches)
 
@@ -90,7 +73,7 @@ class Calls:
         try:
             results = self._review(body, entries, tensors)
         except Exception as error:
-            self._run.gap(f"a compiled call could not be replayed ({explain(error)[:200]})")
+            self._run.gap(with_cause("a compiled call could not be replayed", error))
             results = self._unexplained(body, entries, tensors)
         # An observer may have replaced a result.
         pairs = zip(body.results, results, tensors, strict=True)
@@ -127,28 +110,22 @@ class Calls:
         decided = decided or _stood_still(body, entries, real)
         if not followed and not spoilt and not decided:
             return self._pass_over(body, entries, inputs, real, kinds, {})
-        lessons: dict[Hashable, _Lesson] = body.memo.setdefault("lessons", {})
-        lesson = lessons.get(symptoms := (followed, spoilt, decided))
-        needed = _REPLAYS if lesson and lesson.ways else 1
-        if lesson and lesson.times >= needed and not self._training.is_at_stake(entries):
-            return self._pass_over(body, entries, inputs, real, kinds, lesson.ways)
+        lessons: Lessons = body.memo.setdefault(Lessons, Lessons())
+        ways = lessons.ways(symptoms := (followed, spoilt, decided))
+        if ways is not None and not self._training.is_at_stake(entries):
+            return self._pass_over(body, entries, inputs, real, kinds, ways)
         troubles, first = self._training.troubles, self._run.count
         results = self._replay(body, entries, real)
-        is_settled = troubles == self._training.troubles or self._run.outcome.verdict
-        if is_settled and len(lessons) < _MOST_LESSONS:
+        if troubles == self._training.troubles or self._run.outcome.verdict:
             made = zip(body.results, results, strict=True)
-            ways = {r: _way(x, inputs, first) for r, x in made if r in real and is_followed(x)}
-            lessons[symptoms] = _Lesson(ways, lesson.times + 1 if lesson else 1)
+            lessons.learn(symptoms, {r: x for r, x in made if r in real}, inputs, first)
         return results
 
     def _is_looked_at(self, body: Body) -> bool:
         """Whether someone wants to see healthy ops too."""
-        if not self._run.recorder and not self._is_watched():
+        if not self._run.recorder and not is_observed(self._run):
             return False
         return any(node.site.after for node in body.all_nodes)
-
-    def _is_watched(self) -> bool:
-        return any(watch.looks or watch.hold for watch in self._run.watches)
 
     def _followed_constants(self, body: Body) -> list[Entry]:
         if (found := body.memo.get("followed")) is None:
@@ -187,7 +164,7 @@ class Calls:
                 return {}
         # Where it is replayed call after call, and none of its values outlasts the replay.
         is_outermost = self._reporter.kind is JaxValue and not self._reporter.iterations
-        if run.recorder and is_outermost and exposure.has_one_cpu() and not self._is_watched():
+        if run.recorder and is_outermost and has_one_cpu() and not is_observed(self._run):
             return during.enter_context(self._buffers.all_values(body, tensors, stacked=stacked))
         return exposure.on_host(exposure.all_values(body, tensors, stacked=stacked))
 
@@ -209,20 +186,18 @@ class Calls:
         inputs: Sequence[Entry],
         real: dict[int, Any],
         kinds: dict[int, int],
-        ways: dict[int, _Way],
+        ways: dict[int, Way],
     ) -> list[Entry]:
         """Count the ops of a call, and record only its results."""
         run, reporter = self._run, self._reporter
-        self._count(body)
-        sources = [entry.record for entry in entries if isinstance(entry, Value)]
+        run.outcome.ops += body.inner_ops.ran()
+        sources = records_of(entries)
         made: dict[int, Entry] = {}
         for register, (node, slot) in body.makers.items():
             way = ways.get(register)
             if way and way.sources:
-                site, operands = (
-                    reporter.in_role(node.site, way.role),
-                    [inputs[i] for i in way.sources],
-                )
+                site = reporter.in_role(node.site, way.role)
+                operands = [inputs[position] for position in way.sources]
                 [made[register]] = reporter.report(site, operands, [real[register]], slot)
                 continue
             record = run.record(node.site, slot, sources, form_of(real[register]))
@@ -231,17 +206,6 @@ class Calls:
             made[register] = JaxValue(record, real[register], reporter.iterations)
         self._training.passed_over(body, entries)
         return self._results(body, entries, made)
-
-    def _count(self, body: Body) -> None:
-        if (counts := body.memo.get("counts")) is None:
-            recorded = {node for node, slot in body.makers.values() if not slot}
-            pairs = [
-                (n.site.executions, times) for n, times in body.executions if n not in recorded
-            ]
-            counts = body.memo["counts"] = pairs, sum(times for _, times in pairs)
-        for executions, times in counts[0]:
-            executions[0] += times
-        self._run.outcome.ops += counts[1]
 
     def _unexplained(
         self, body: Body, entries: Sequence[Entry], tensors: Sequence[Any]
@@ -272,23 +236,3 @@ def _stood_still(body: Body, entries: Sequence[Entry], real: dict[int, Any]) -> 
 def _counts(tensor: Any) -> Hashable:
     array = array_of(tensor)
     return None if array is None else statistics(array)[:3]
-
-
-def _way(result: JaxValue, inputs: Sequence[Entry], first: int) -> _Way:
-    """Go back through the followed records from `first` on."""
-    positions = {entry.record.id: i for i, entry in enumerate(inputs) if is_followed(entry)}
-    pending, seen, sources, role, kinds = [result.record], set(), [], Role.MOVE, 0
-    while pending:
-        record = pending.pop()
-        if record.id in seen or record.taint is None:
-            continue
-        seen.add(record.id)
-        if record.id in positions:
-            sources.append(positions[record.id])
-            kinds |= record.kinds
-        elif record.id >= first:
-            role = Role.MIX if record.site.role is Role.MIX else role
-            pending += record.inputs
-    if not result.kinds:
-        role = Role.DECIDE
-    return _Way(() if result.kinds & ~kinds else sources, role, result.record.taint)

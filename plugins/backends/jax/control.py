@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -11,18 +10,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from tensorstep.core.capture.record import Op, Record, Value
+from tensorstep.core.capture.reporter import is_followed, records_of
 from tensorstep.core.model import Array
-from tensorstep.plugins.backends.jax import copies, primitives, private, summaries
+from tensorstep.plugins.backends.jax import copies, primitives, private, scans
 from tensorstep.plugins.backends.jax.bodies import Body, Node
 from tensorstep.plugins.backends.jax.exposure import Known
-from tensorstep.plugins.backends.jax.reporter import (
-    Entry,
-    Reporter,
-    is_followed,
-    operands_of,
-    records_of,
-    tensor_of,
-)
+from tensorstep.plugins.backends.jax.reporter import Entry, Reporter, operands_of, tensor_of
 from tensorstep.plugins.backends.jax.training import Training
 from tensorstep.plugins.backends.jax.values import JaxValue, PastValue, is_on_host
 
@@ -93,7 +86,7 @@ class ControlFlow:
         number, next_leap = 0, _LEAP
         while True:
             before, runs = state, interpreter.runs
-            with self._iteration(number):
+            with self._reporter.in_iteration(number):
                 [answer] = self._call(condition, [*fixed[0], *state], live)
                 if not (going := np.asarray(tensor_of(answer))).any():
                     return state
@@ -121,7 +114,8 @@ class ControlFlow:
         inside: bool = False,
     ) -> list[JaxValue]:
         [body], params, interpreter = node.bodies, node.eqn.params, self._interpreter
-        fixed, state, sequences = _operands(node, entries)
+        state: Sequence[Entry]
+        fixed, state, sequences = node.scan_operands(entries)
         arrays = [_sliceable(tensor_of(sequence)) for sequence in sequences]
         sources: list[list[Entry]] = [[] for _ in body.results[len(state) :]]
         stacks: list[list[Any]] = [[] for _ in sources]
@@ -131,7 +125,7 @@ class ControlFlow:
         while position < len(numbers):
             number, before, runs = numbers[position], state, interpreter.runs
             index = (slice(None), number) if inside else number
-            with self._iteration(number):
+            with self._reporter.in_iteration(number):
                 pieces = [
                     interpreter.piece(node, sequence, array[index], which, index)
                     for which, (sequence, array) in enumerate(zip(sequences, arrays, strict=True))
@@ -164,7 +158,7 @@ class ControlFlow:
     ) -> list[JaxValue] | None:
         """Where only the trace file wants its ops, and only their statistics."""
         [body], run, interpreter = node.bodies, self._run, self._interpreter
-        fixed, state, sequences = _operands(node, entries)
+        fixed, state, sequences = node.scan_operands(entries)
         filled = dict(zip(body.arguments, (*fixed, *state), strict=False))
         filled |= interpreter.constants(body)
         sites = [interpreter.piece_site(node, which) for which in range(len(sequences))]
@@ -177,7 +171,7 @@ class ControlFlow:
         ):
             return None
         pieces = list(zip(sites, sequences, strict=True))
-        if (made := summaries.record_scan(run, node, filled, pieces, stacks)) is None:
+        if (made := scans.record_scan(run, node, filled, pieces, stacks)) is None:
             return None
         self._training.passed_over(body, entries)
         last = 0 if node.eqn.params["reverse"] else -1
@@ -205,27 +199,9 @@ class ControlFlow:
         self, bodies: Sequence[Body], count: int, state: Sequence[Entry], tensors: Sequence[Any]
     ) -> list[Entry]:
         """The state after these many more iterations like the one that has led to it."""
-        for node, times in (pair for body in bodies for pair in body.executions):
-            node.site.executions[0] += times * count
-            self._run.outcome.ops += times * count
+        self._run.outcome.ops += sum(body.all_ops.ran(count) for body in bodies)
         pairs = zip(state, tensors, strict=True)
         return [PastValue(x.record, new) if isinstance(x, Value) else new for x, new in pairs]
-
-    @contextmanager
-    def _iteration(self, number: int) -> Iterator[None]:
-        outside = self._reporter.iterations
-        self._reporter.iterations = (*outside, number)
-        try:
-            yield
-        finally:
-            self._reporter.iterations = outside
-
-
-def _operands(node: Node, entries: Sequence[Entry]) -> tuple[Sequence[Entry], ...]:
-    """Of a scan: what is fixed, the first state, and the sequences."""
-    start = node.eqn.params["num_consts"]
-    end = start + node.eqn.params["num_carry"]
-    return entries[:start], entries[start:end], entries[end:]
 
 
 def _note_source(seen: list[Entry], result: Entry) -> None:

@@ -150,11 +150,10 @@ def _probed(body: Body, arguments: Sequence[Any]) -> tuple[list[Any], Any]:
 
 def _probed_loop(node: Node, tensors: Sequence[Any]) -> Any:
     params = node.eqn.params
-    start, count = params["num_consts"], params["num_carry"]
+    fixed, state, sequences = node.scan_operands(tensors)
 
     def iterate(carry: list[Any], pieces: list[Any]) -> tuple[list[Any], Any]:
-        results, found = _probed(node.bodies[0], [*tensors[:start], *carry, *pieces])
-        return results[:count], found
+        results, found = _probed(node.bodies[0], [*fixed, *carry, *pieces])
+        return results[: len(state)], found
 
-    state, sequences = list(tensors[start : start + count]), list(tensors[start + count :])
     return jax.lax.scan(iterate, state, sequences, params["length"], params["reverse"])[1].any()

@@ -10,14 +10,15 @@ from weakref import WeakKeyDictionary
 import jax
 
 from tensorstep.core.capture.record import LiveSite, Op
+from tensorstep.core.capture.reporter import give_up_on
 from tensorstep.core.capture.run import Run
-from tensorstep.core.faults import explain
 from tensorstep.core.model import Role
 from tensorstep.plugins.backends.jax import copies, primitives, private, variables
-from tensorstep.plugins.backends.jax.bodies import Body, Node, Reader
+from tensorstep.plugins.backends.jax.bodies import Body, Node
 from tensorstep.plugins.backends.jax.calls import Calls
 from tensorstep.plugins.backends.jax.places import Context, Places
 from tensorstep.plugins.backends.jax.private import Params
+from tensorstep.plugins.backends.jax.reading import Reader
 from tensorstep.plugins.backends.jax.reporter import Entry, Reporter, operands_of, tensor_of
 from tensorstep.plugins.backends.jax.training import Training
 from tensorstep.plugins.backends.jax.values import JaxValue, copy_of
@@ -79,7 +80,7 @@ class Eager:
         except Exception as error:
             if error is execution.error:
                 raise
-            run.alert(f"JAX's {primitive.name} could not be checked ({explain(error)[:200]})")
+            give_up_on(run, f"JAX's {primitive.name}", error)
         finally:
             run.busy = Run.current is not run
         return execution(tensors)
@@ -109,7 +110,7 @@ class Eager:
             try:
                 action()
             except Exception as error:
-                run.alert(f"JAX's {what} could not be checked ({explain(error)[:200]})")
+                give_up_on(run, f"JAX's {what}", error)
             finally:
                 run.busy = Run.current is not run
 

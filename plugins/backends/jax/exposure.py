@@ -1,27 +1,23 @@
 """The compiled copy of a body that gives back what each of its ops made."""
 
-import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
 from typing import Any
 
 import jax
 import numpy as np
 from jax.sharding import PartitionSpec
 
-from tensorstep.core.model import Array
 from tensorstep.plugins.backends.jax import private
 from tensorstep.plugins.backends.jax.bodies import Body, Node
 from tensorstep.plugins.backends.jax.copies import compiled
+from tensorstep.plugins.backends.jax.values import has_one_cpu, is_large, size_of
+from tensorstep.plugins.backends.jax.views import views_in
 
 # Tensors by register. Under a node's `key` is what is known inside it, with one more axis in
 # front: for the iterations of a scan, or the devices of a shard_map.
 Known = dict[int, Any]
-
-_LARGE = 1 << 14  # bytes
-_VIEWS = ("transpose", "broadcast_in_dim", "reshape", "squeeze", "stop_gradient")
 
 
 def all_values(
@@ -61,7 +57,7 @@ class Buffers:
     def all_values(self, body: Body, tensors: Sequence[Any], *, stacked: bool) -> Iterator[Known]:
         if (plan := body.memo.get((Buffers, stacked))) is None:
             leaves = jax.tree.leaves(_exposing(body, stacked).eval_shape(*tensors))
-            plan = {i: (x.shape, x.dtype, _size(x)) for i, x in enumerate(leaves) if _is_large(x)}
+            plan = {i: (x.shape, x.dtype, size_of(x)) for i, x in enumerate(leaves) if is_large(x)}
             body.memo[Buffers, stacked] = plan
         spare = list(map(self._take, plan.values()))
         known = all_values(body, tensors, stacked=stacked, spare=spare)
@@ -81,12 +77,6 @@ class Buffers:
         return free.pop()
 
 
-@cache
-def has_one_cpu() -> bool:
-    """Whether NumPy can look at every array where it is."""
-    return bool(jax.default_backend() == "cpu" and jax.device_count() == 1)
-
-
 def on_host(known: Known) -> Known:
     """As NumPy's arrays where that takes no copy, since they are quicker to read and to slice."""
     if not has_one_cpu():
@@ -96,46 +86,13 @@ def on_host(known: Known) -> Known:
 
 def size_of_values(body: Body, *, stacked: bool) -> int:
     if (size := body.memo.get((size_of_values, stacked))) is None:
-        size = sum(_size(x) for x in body.avals if isinstance(x, private.ShapedArray))
+        size = sum(size_of(x) for x in body.avals if isinstance(x, private.ShapedArray))
         for node in body.nodes:
             if node.name == "shard_map" or (stacked and _can_be_stacked(node)):
                 times = node.eqn.params.get("length") or node.eqn.params["mesh"].size
                 size += times * size_of_values(node.bodies[0], stacked=stacked)
         body.memo[size_of_values, stacked] = size
     return size
-
-
-def views_in(body: Body, *, of_arguments: bool = True) -> set[Node]:
-    """The ops that only rearrange or repeat all of an operand, and that NumPy does for free."""
-    if (views := body.memo.get((views_in, of_arguments))) is None:
-        views = body.memo[views_in, of_arguments] = set()
-        made = {x for node in body.nodes if node.eqn for x in node.outputs}
-        kept = {*body.results, *(x for node in body.nodes if node.bodies for x in node.inputs)}
-        strided: set[int] = set()
-        for node in body.nodes if has_one_cpu() else ():
-            if node.name not in _VIEWS or len(node.inputs) > 1 or node.outputs[0] in kept:
-                continue
-            [source], [output] = node.inputs, node.outputs
-            if not _is_large(body.avals[output]) or not (of_arguments or source in made):
-                continue
-            if node.name == "reshape" and (source in strided or node.eqn.params["dimensions"]):
-                continue
-            views.add(node)
-            if node.name in _VIEWS[:2] or source in strided:
-                strided.add(output)
-    return views
-
-
-def view(node: Node, operand: Any) -> Array:
-    """The output of one of `views_in`."""
-    aval, params = node.eqn.outvars[0].aval, node.eqn.params
-    array = np.asarray(operand, aval.dtype)
-    if node.name == "transpose":
-        return array.transpose(params["permutation"])
-    if node.name != "broadcast_in_dim":
-        return array.reshape(aval.shape)
-    added = [axis for axis in range(aval.ndim) if axis not in params["broadcast_dimensions"]]
-    return np.broadcast_to(np.expand_dims(array, added), aval.shape)
 
 
 def _exposed(
@@ -171,16 +128,16 @@ def _can_be_stacked(node: Node) -> bool:
 
 def _in_each_iteration(node: Node, tensors: Sequence[Any], *, mapped: bool) -> tuple[Any, Known]:
     [body], params = node.bodies, node.eqn.params
-    start, width = params["num_consts"], params["num_carry"]
+    fixed, state, sequences = node.scan_operands(tensors)
+    width = len(state)
     views = set() if mapped else views_in(body, of_arguments=False)
 
     def iterate(carry: list[Any], pieces: list[Any]) -> tuple[list[Any], Known]:
-        arguments = [*tensors[:start], *carry, *pieces]
+        arguments = [*fixed, *carry, *pieces]
         registers, known = _exposed(body, arguments, views, stacked=True, mapped=mapped)
         results = {register: registers[register] for register in body.results}
         return [results[register] for register in body.results[:width]], known | results
 
-    state, sequences = list(tensors[start : start + width]), list(tensors[start + width :])
     state, stacks = jax.lax.scan(iterate, state, sequences, params["length"], params["reverse"])
     return [*state, *(stacks[register] for register in body.results[width:])], stacks
 
@@ -203,12 +160,3 @@ def _on_each_device(node: Node, tensors: Sequence[Any], *, stacked: bool) -> Any
         check_vma=params["check_vma"],
     )
     return mapped(*tensors)
-
-
-def _is_large(aval: Any) -> bool:
-    """Whether it is an array of plain numbers, and no small one."""
-    return isinstance(getattr(aval, "dtype", None), np.dtype) and _size(aval) > _LARGE
-
-
-def _size(aval: Any) -> int:
-    return int(math.prod(aval.shape) * aval.dtype.itemsize)

@@ -12,21 +12,17 @@ import jax.numpy as jnp
 import numpy as np
 
 from tensorstep.core.capture.record import LiveSite, Op, Value
+from tensorstep.core.capture.reporter import is_followed
 from tensorstep.core.model import NAN, Array, Phase, Role, Stats
-from tensorstep.plugins.backends.jax import exposure, primitives, private, summaries, variables
+from tensorstep.plugins.backends.jax import primitives, private, variables
 from tensorstep.plugins.backends.jax.bodies import FILL, Body, Node
 from tensorstep.plugins.backends.jax.control import Caller, ControlFlow
 from tensorstep.plugins.backends.jax.exposure import Known
 from tensorstep.plugins.backends.jax.places import Places
-from tensorstep.plugins.backends.jax.reporter import (
-    Entry,
-    Reporter,
-    is_followed,
-    operands_of,
-    tensor_of,
-)
+from tensorstep.plugins.backends.jax.reporter import Entry, Reporter, operands_of, tensor_of
 from tensorstep.plugins.backends.jax.training import Training
 from tensorstep.plugins.backends.jax.values import JaxValue, PastValue, array_of, kinds_of
+from tensorstep.plugins.backends.jax.views import statistics_of_view, view, views_in
 
 
 class Interpreter:
@@ -65,7 +61,7 @@ class Interpreter:
         """Without `known` it runs for real. `inside` a shard_map, only what is known is seen."""
         self.runs += 1
         registers = self.constants(body) | dict(zip(body.arguments, arguments, strict=True))
-        views = exposure.views_in(body) if known and not inside else ()
+        views = views_in(body) if known and not inside else ()
         for node in body.nodes:
             entries = [registers[register] for register in node.inputs]
             given, stats = None, None
@@ -75,8 +71,8 @@ class Interpreter:
             elif known is not None and all(register in known for register in node.outputs):
                 given = [known[register] for register in node.outputs]
             elif node in views:
-                given = [exposure.view(node, tensor_of(entries[0]))]
-                stats = summaries.of_view(entries[0], given[0])
+                given = [view(node, tensor_of(entries[0]))]
+                stats = statistics_of_view(entries[0], given[0])
             outputs: Sequence[Entry]
             if known and node.bodies and node.outputs and node.key in known:
                 outputs = self._flow.replay(node, entries, known, inside=inside)

@@ -9,21 +9,20 @@ import jax
 import numpy as np
 
 from tensorstep.core.capture.record import LiveSite, Op, Record, Value
+from tensorstep.core.capture.reporter import OpReporter, OpRoute, is_followed, records_of
 from tensorstep.core.capture.run import Run
-from tensorstep.core.model import Array, Role, Stats
+from tensorstep.core.model import Role, Stats
 from tensorstep.plugins.backends.jax import private
 from tensorstep.plugins.backends.jax.values import JaxValue, PastValue, array_of, form_of, kinds_of
 
 Entry: TypeAlias = Any  # a JaxValue, or a plain number
-Route = Callable[[Sequence[Array]], Array | None]
 
 _VALUES = (JaxValue, PastValue)  # `isinstance` with an abstract class is slow
 
 
-class Reporter:
+class Reporter(OpReporter):
     def __init__(self, run: Run) -> None:
-        self.run = run
-        self.iterations: tuple[int, ...] = ()  # of the loops that are being run op by op
+        super().__init__(run)
         self.kind = JaxValue
         self._records: dict[int, tuple[weakref.ref[Any], Record]] = {}
 
@@ -72,7 +71,7 @@ class Reporter:
         entries: Sequence[Entry],
         tensors: Sequence[Any],
         first_slot: int = 0,
-        route: Route | None = None,
+        route: OpRoute | None = None,
         stats: Stats | None = None,
     ) -> list[JaxValue]:
         """Record and check an op's outputs, and tell who wants to know.
@@ -85,36 +84,23 @@ class Reporter:
         for source in inputs:
             wanted = wanted or source.taint is not None
         for slot, tensor in enumerate(tensors, first_slot):
-            array = array_of(tensor) if site.after else None
+            array = array_of(tensor) if site.after or stats else None
             record = run.record(site, slot, inputs, form_of(tensor))
-            if stats and not run.settings.values:
-                record.kinds, record.stats = stats.kinds, stats if site.filed else None
-            elif array is not None and site.filed:
-                record.kinds = run.store(record, array)
-            else:
+            if array is None:
                 record.kinds = kinds_of(tensor)
-            if array is not None and keeper.on:
-                keeper.hold(record, tensor, array.nbytes, self.kind)
+            else:
+                self.check(site, record, array, stats)
+                if keeper.on:
+                    keeper.hold(record, tensor, array.nbytes, self.kind)
             wanted = wanted or bool(record.kinds)
             values.append(self.kind(record, tensor, self.iterations))
         if wanted:
             run.after(Op(site, operands_of(entries), values, route=route), stored=True)
         return values
 
-    def in_role(self, site: LiveSite, role: Role) -> LiveSite:
-        return site if site.role is role else self.run.sites.in_role(site, role)
-
-
-def records_of(entries: Sequence[Entry]) -> list[Record]:
-    return [entry.record for entry in entries if type(entry) in _VALUES]
-
 
 def tensor_of(entry: Entry) -> Any:
     return entry.tensor if type(entry) in _VALUES else entry
-
-
-def is_followed(entry: Entry) -> bool:
-    return type(entry) in _VALUES and entry.record.taint is not None
 
 
 def operands_of(entries: Sequence[Entry]) -> list[Value | float]:

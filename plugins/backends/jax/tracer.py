@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from tensorstep.core.capture.record import Record, Value
+from tensorstep.core.capture.reporter import is_followed
 from tensorstep.core.capture.run import Run
 from tensorstep.core.capture.tracer import Tracer, patch
 from tensorstep.core.errors import TensorstepError
@@ -16,7 +17,7 @@ from tensorstep.core.model import NON_FINITE, Array
 from tensorstep.core.statistics import elements_of
 from tensorstep.plugins.backends.jax import private
 from tensorstep.plugins.backends.jax.eager import Eager
-from tensorstep.plugins.backends.jax.reporter import Reporter, is_followed
+from tensorstep.plugins.backends.jax.reporter import Reporter
 from tensorstep.plugins.backends.jax.training import Training
 from tensorstep.plugins.backends.jax.values import JaxValue
 

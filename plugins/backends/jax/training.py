@@ -9,12 +9,13 @@ from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
 from tensorstep.core.capture.record import Record, Value
+from tensorstep.core.capture.reporter import records_of
 from tensorstep.core.capture.run import Clock, Run
 from tensorstep.core.model import Phase, Role, Site
 from tensorstep.plugins.backends.jax import private, variables
 from tensorstep.plugins.backends.jax.bodies import Body, Node
 from tensorstep.plugins.backends.jax.places import Context
-from tensorstep.plugins.backends.jax.reporter import Entry, Reporter, records_of
+from tensorstep.plugins.backends.jax.reporter import Entry, Reporter
 from tensorstep.plugins.backends.jax.values import JaxValue
 
 # Stands for a loss that is finite, which a compiled step does not have to give back.
@@ -167,14 +168,15 @@ class Training:
 
     def is_at_stake(self, entries: Sequence[Entry]) -> bool:
         """Whether a call reads a non-finite gradient, or what one has spoilt."""
-        numbers = (entry.record.id for entry in entries if isinstance(entry, Value))
-        at_stake = any(number in self._gradients or number in self._updated for number in numbers)
+        at_stake = any(
+            x.id in self._gradients or x.id in self._updated for x in records_of(entries)
+        )
         return at_stake and not self._run.outcome.verdict
 
     def passed_over(self, body: Body, entries: Sequence[Entry]) -> None:
         """Compiled code has run, and nothing new was wrong with it."""
-        for entry in entries if self._unread and body.differentiates else ():
-            self._unread.pop(entry.record.id if isinstance(entry, Value) else -1, None)
+        for source in records_of(entries) if self._unread and body.differentiates else ():
+            self._unread.pop(source.id, None)
         self._in_forward_pass |= body.differentiates
         if body.trains and self._in_forward_pass:
             self._backward_begins()

@@ -1,5 +1,6 @@
 """JAX's arrays as the core's values."""
 
+import math
 from functools import cache
 from typing import Any
 
@@ -8,13 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from tensorstep.core.capture.record import Record, Value
+from tensorstep.core.capture.reporter import RecordForm
 from tensorstep.core.dtypes import is_inexact, name_of
 from tensorstep.core.errors import TensorstepError
 from tensorstep.core.model import NAN, NEG_INF, POS_INF, Array
 from tensorstep.core.statistics import kinds_in
 from tensorstep.plugins.backends.jax import private
 
-Form = tuple[str, tuple[int, ...], str]
+_LARGE = 1 << 14  # bytes
 
 
 class JaxValue(Value):
@@ -74,7 +76,22 @@ def is_on_host(tensor: Any) -> bool:
     return type(tensor) is not private.ARRAY or _device_name(tensor.sharding) == "cpu"
 
 
-def form_of(tensor: Any) -> Form:
+@cache
+def has_one_cpu() -> bool:
+    """Whether NumPy can look at every array where it is."""
+    return bool(jax.default_backend() == "cpu" and jax.device_count() == 1)
+
+
+def is_large(aval: Any) -> bool:
+    """Whether it is an array of plain numbers, and no small one."""
+    return isinstance(getattr(aval, "dtype", None), np.dtype) and size_of(aval) > _LARGE
+
+
+def size_of(aval: Any) -> int:
+    return int(math.prod(aval.shape) * aval.dtype.itemsize)
+
+
+def form_of(tensor: Any) -> RecordForm:
     if type(tensor) is private.ARRAY:
         return name_of(tensor.dtype), tensor.shape, _device_name(tensor.sharding)
     if (array := array_of(tensor)) is None:

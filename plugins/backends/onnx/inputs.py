@@ -9,8 +9,8 @@ import numpy as np
 
 from tensorstep.core.dtypes import is_inexact
 from tensorstep.core.errors import TensorstepError, describe, unknown
+from tensorstep.core.faults import notice
 from tensorstep.core.model import Array
-from tensorstep.core.registry import notice
 from tensorstep.core.wording import format_type
 from tensorstep.plugins.backends.onnx.expectations import Expectations, Expected
 from tensorstep.plugins.backends.onnx.messages import library

@@ -1,9 +1,10 @@
 """The sites of a model's nodes. They keep the model's names."""
 
-from collections.abc import Hashable, Iterator, Mapping
-from functools import cached_property
+from collections.abc import Hashable
 from typing import Any
 
+from tensorstep.core.capture.attributes import NodeAttributes
+from tensorstep.core.capture.compiled import UnrecordedOps
 from tensorstep.core.capture.record import LiveSite
 from tensorstep.core.capture.run import Run
 from tensorstep.core.model import Frame, Phase, Role
@@ -21,17 +22,15 @@ class NodeSites:
         self._run = run
         self._caller = caller
         self._sites: dict[Hashable, LiveSite] = {}
-        self._executions: list[list[int]] = []
+        self._unseen: UnrecordedOps | None = None
 
     def of(self, node: Node) -> LiveSite:
         return self._sites.get(node) or self._sites.setdefault(node, self._new(node))
 
     def count_unseen(self, graph: Graph) -> None:
         """Its nodes have run once more, out of sight."""
-        if not self._executions:
-            self._executions = [self.of(node).executions for node in graph.nodes]
-        for executions in self._executions:
-            executions[0] += 1
+        self._unseen = self._unseen or UnrecordedOps((self.of(node), 1) for node in graph.nodes)
+        self._unseen.ran()
 
     def of_input(self, graph: Graph, name: str, owner: Node | None = None) -> LiveSite:
         """Where a value enters the model, or where `owner` makes one for its body."""
@@ -54,7 +53,7 @@ class NodeSites:
             self._run.gap(f"what happens inside the {node.op} nodes of a model was not seen")
         role = op_types.role_of(node)
         site = LiveSite(node.name, node.op, node.scope, Phase.FORWARD, role, self._stack(node))
-        site.attributes, site.aliases = _Attributes(node.proto), tuple(node.outputs)
+        site.attributes, site.aliases = NodeAttributes(node.proto, _texts), tuple(node.outputs)
         return self._run.sites.intern(site)
 
     def _stack(self, node: Node | None) -> tuple[Frame, ...]:
@@ -64,24 +63,8 @@ class NodeSites:
         return (*self._caller, *own)
 
 
-class _Attributes(Mapping[str, str]):
-    """A node's attributes as text, made when they are looked at."""
-
-    def __init__(self, node: Any) -> None:
-        self._node = node
-
-    @cached_property
-    def _texts(self) -> dict[str, str]:
-        return {each.name: _text(each)[:_LONGEST_ATTRIBUTE] for each in self._node.attribute}
-
-    def __getitem__(self, key: str) -> str:
-        return self._texts[key]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._texts)
-
-    def __len__(self) -> int:
-        return len(self._texts)
+def _texts(node: Any) -> dict[str, str]:
+    return {each.name: _text(each)[:_LONGEST_ATTRIBUTE] for each in node.attribute}
 
 
 def _text(attribute: Any) -> str:

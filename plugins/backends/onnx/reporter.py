@@ -1,44 +1,32 @@
 """Reports the tensors of one call of a model to the run."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 
 import numpy as np
 
 from tensorstep.core.capture.record import LiveSite, Op, Value
+from tensorstep.core.capture.reporter import OpReporter, OpRoute
 from tensorstep.core.capture.run import Run
-from tensorstep.core.model import Array, Role
-from tensorstep.core.statistics import kinds_in
+from tensorstep.core.model import Role
 from tensorstep.plugins.backends.onnx.values import Datum, Edits, kinds_within, revive
 
-Route = Callable[[Sequence[Array]], Array | None]
 
-
-class Reporter:
+class Reporter(OpReporter):
     """Once the user has detached it reports nothing, so that the call can still be completed."""
 
     def __init__(self, run: Run, edits: Edits) -> None:
-        self._run = run
+        super().__init__(run)
         self._edits = edits
-        self._loops: tuple[int, ...] = ()
-
-    @contextmanager
-    def in_iteration(self, number: int) -> Iterator[None]:
-        self._loops = (*self._loops, number)
-        try:
-            yield
-        finally:
-            self._loops = self._loops[:-1]
 
     def announce(self, site: LiveSite, operands: Sequence[Datum]) -> None:
-        if site.before and not self._run.busy:
-            self._run.before(Op(site, operands))
+        if site.before and not self.run.busy:
+            self.run.before(Op(site, operands))
 
     def begin_without_first_slot(self, site: LiveSite) -> None:
         """The run counts an execution at slot 0, and this node leaves that output out."""
-        if not self._run.busy:
+        if not self.run.busy:
             site.executions[0] += 1
-            self._run.outcome.ops += 1
+            self.run.outcome.ops += 1
 
     def report(
         self,
@@ -56,7 +44,7 @@ class Reporter:
 
     def record(self, site: LiveSite, sources: Sequence[Datum], outputs: dict[int, Datum]) -> bool:
         """The first half of `report`. True if the op must be delivered."""
-        run, keeper, wanted = self._run, self._run.window.values, site.watched
+        run, keeper, wanted = self.run, self.run.window.values, site.watched
         if run.busy:
             return False
         inputs = []
@@ -65,11 +53,12 @@ class Reporter:
             wanted = wanted or source.record.taint is not None
         for slot, datum in outputs.items():
             record = datum.record = run.record(site, slot, inputs, datum.form())
-            datum.edits, datum.loops = self._edits, self._loops
+            datum.edits, datum.loops = self._edits, self.iterations
             if not isinstance(array := datum.item, np.ndarray):
                 record.kinds = kinds_within(datum.item)
             else:
-                record.kinds = self._file(datum, array) if site.filed else kinds_in(array)
+                self.check(site, record, array, datum.summary)
+                datum.summary = record.stats or datum.summary
                 if keeper.on and site.role is not Role.VARIABLE:
                     keeper.hold(record, datum, array.nbytes, revive)
             wanted = wanted or record.kinds != 0
@@ -80,14 +69,6 @@ class Reporter:
         site: LiveSite,
         operands: Sequence[Value | float],
         outputs: dict[int, Datum],
-        route: Route | None = None,
+        route: OpRoute | None = None,
     ) -> None:
-        self._run.after(Op(site, operands, list(outputs.values()), route=route), stored=True)
-
-    def _file(self, datum: Datum, array: Array) -> int:
-        if datum.summary and not self._run.settings.values:
-            datum.record.stats = datum.summary
-            return datum.summary.kinds
-        kinds = self._run.store(datum.record, array)
-        datum.summary = datum.record.stats
-        return kinds
+        self.run.after(Op(site, operands, list(outputs.values()), route=route), stored=True)

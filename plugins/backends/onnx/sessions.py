@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from tensorstep.core.capture.compiled import is_observed, is_steered
 from tensorstep.core.capture.record import Record
+from tensorstep.core.capture.reporter import give_up_on, is_followed
 from tensorstep.core.capture.run import Run
-from tensorstep.core.faults import explain
 from tensorstep.plugins.backends.onnx import op_types
 from tensorstep.plugins.backends.onnx.ahead import Ahead
 from tensorstep.plugins.backends.onnx.comparing import difference
@@ -24,7 +25,6 @@ from tensorstep.plugins.backends.onnx.node_sites import NodeSites
 from tensorstep.plugins.backends.onnx.reporter import Reporter
 from tensorstep.plugins.backends.onnx.values import Datum, Edits, Scope, arrays_in, kinds_within
 
-_LONGEST_CAUSE = 200
 _WORTH_A_THREAD = 1 << 18  # bytes of weights and inputs
 _PASSED_OVER = "healthy calls of an ONNX model after its first were not checked node by node"
 
@@ -45,7 +45,7 @@ class Replay:
         return error
 
     def followed(self) -> Scope:
-        return {name: datum for name, datum in self.outputs.items() if _is_followed(datum)}
+        return {name: datum for name, datum in self.outputs.items() if is_followed(datum)}
 
 
 class Watched:
@@ -83,7 +83,7 @@ class Watched:
         if not self._is_looked_at() or self._weight_edits.count or os.cpu_count() == 1:
             return None
         size = self._weight_bytes + sum(x.nbytes for d in feeds.values() for x in arrays_in(d.item))
-        if size < _WORTH_A_THREAD or any(watch.active and watch.steers for watch in run.watches):
+        if size < _WORTH_A_THREAD or is_steered(run):
             return None
         scope, room = self._weights[self.model.graph] | feeds, settings.memory_budget // 4
         summarise = bool(run.recorder and not (settings.values or settings.watch))
@@ -116,15 +116,13 @@ class Watched:
         except NodeError as error:
             replay.failure, replay.edited = error, bool(interpreter.replacements)
             if plain is not None and not replay.edited:
-                give_up(run, f"the nodes from {error.op.site.name} on", error.cause)
+                give_up_on(run, f"the nodes from {error.op.site.name} on", error.cause)
         except Exception as fault:
-            give_up(run, "some nodes of a model", fault)
+            give_up_on(run, "some nodes of a model", fault)
         finally:
             edits.closed, self._interpreter = True, None
         ours = replay.outputs
-        self._was_healthy = (
-            bool(ours) and not run.busy and not any(map(_is_followed, ours.values()))
-        )
+        self._was_healthy = bool(ours) and not run.busy and not any(map(is_followed, ours.values()))
         if plain is not None and not replay.edited:
             replay.outputs = dict(plain)
             for name, truth in plain.items() if not run.busy else ():
@@ -135,8 +133,7 @@ class Watched:
 
     def _is_looked_at(self) -> bool:
         """Whether someone wants to see healthy nodes too."""
-        run = self._run
-        return bool(run.recorder) or any(w.active and (w.looks or w.hold) for w in run.watches)
+        return bool(self._run.recorder) or is_observed(self._run)
 
     def _may_pass_over(self, feeds: Scope, plain: Scope) -> bool:
         if not self._was_healthy or self._weight_edits.count or self._is_looked_at():
@@ -209,11 +206,3 @@ class Watched:
         if stack not in self._sites:
             self._sites[stack] = NodeSites(self._run, stack)
         return self._sites[stack]
-
-
-def _is_followed(datum: Datum) -> bool:
-    return hasattr(datum, "record") and datum.record.taint is not None
-
-
-def give_up(run: Run, what: str, error: Exception) -> None:
-    run.alert(f"{what} could not be checked ({explain(error)[:_LONGEST_CAUSE]})")

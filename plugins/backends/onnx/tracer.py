@@ -15,6 +15,7 @@ import onnxruntime
 from xxhash import xxh3_128_digest
 
 from tensorstep.core.capture.record import Record, Value
+from tensorstep.core.capture.reporter import give_up_on
 from tensorstep.core.capture.run import Clock, Run
 from tensorstep.core.capture.tracer import Tracer
 from tensorstep.core.model import Array
@@ -25,7 +26,7 @@ from tensorstep.plugins.backends.onnx.diverting import divert
 from tensorstep.plugins.backends.onnx.expectations import Expectations
 from tensorstep.plugins.backends.onnx.graphs import Model, parse, without_nodes
 from tensorstep.plugins.backends.onnx.own_sessions import OwnSession, stop_spinning
-from tensorstep.plugins.backends.onnx.sessions import Replay, Watched, give_up
+from tensorstep.plugins.backends.onnx.sessions import Replay, Watched
 from tensorstep.plugins.backends.onnx.values import Datum, arrays_in
 
 _DATA_FOLDER = "session.model_external_initializers_file_folder_path"
@@ -118,7 +119,7 @@ class OnnxTracer(Tracer):
                     followed = watched.replay(call.feeds(), None, fixed=True).followed()
                     self._let_out(followed[name] for name in call.names if name in followed)
             except Exception as fault:
-                give_up(self._run, "a call of an ONNX model", fault)
+                give_up_on(self._run, "a call of an ONNX model", fault)
         return original(session, *args, **kwargs)
 
     def _call(
@@ -155,7 +156,7 @@ class OnnxTracer(Tracer):
         if error:
             raise error
         if fault:
-            give_up(self._run, "a call of an ONNX model", fault)
+            give_up_on(self._run, "a call of an ONNX model", fault)
         return results
 
     def _begin_step(self, session: Any) -> Watched | None:
@@ -196,7 +197,7 @@ class OnnxTracer(Tracer):
             try:
                 self._sessions[session] = self._read(session)
             except Exception as error:
-                give_up(self._run, "the nodes of a model", error)
+                give_up_on(self._run, "the nodes of a model", error)
                 with suppress(Exception):  # its inputs and outputs may still be seen
                     inputs = (*session.get_inputs(), *session.get_overridable_initializers())
                     proto = without_nodes([each.name for each in inputs])

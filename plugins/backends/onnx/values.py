@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from tensorstep.core.capture.record import Record, Value
+from tensorstep.core.capture.reporter import RecordForm
 from tensorstep.core.dtypes import name_of
 from tensorstep.core.errors import TensorstepError
 from tensorstep.core.model import Array, Stats
@@ -66,7 +67,7 @@ class Datum(Value):
         self.item, self.summary, self._feed = np.array(array, self.item.dtype), None, None
         self.edits.count += 1
 
-    def form(self) -> tuple[str, tuple[int, ...], str]:
+    def form(self) -> RecordForm:
         if not isinstance(array := self.item, np.ndarray):
             return "variant", (), "cpu"
         return "string" if array.dtype.hasobject else name_of(array.dtype), array.shape, "cpu"

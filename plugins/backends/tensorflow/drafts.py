@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tensorstep.plugins.backends.tensorflow import op_types, private
+from tensorstep.core.graph_ops import LOOP_OPS
+from tensorstep.plugins.backends.tensorflow import private
 from tensorstep.plugins.backends.tensorflow.graphs import function_attributes
 
 SUFFIX = "_tensorstep"  # with a number, it ends the name of all that we add
@@ -138,7 +139,7 @@ class Draft:
         node = next(node for node in self.definition.node_def if node.name == name)
         for attribute, callee in zip(function_attributes(node), callees, strict=True):
             attribute.name = callee.name
-        types = node.attr["T" if node.op in op_types.LOOPS else "Tout"].list.type
+        types = node.attr["T" if node.op in LOOP_OPS else "Tout"].list.type
         first = len(types)
         types.extend(dtypes)
         if argument:

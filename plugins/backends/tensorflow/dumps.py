@@ -16,7 +16,9 @@ from tensorstep.plugins.backends.tensorflow import op_types
 from tensorstep.plugins.backends.tensorflow.graphs import Function, Node, Port
 from tensorstep.plugins.backends.tensorflow.values import RESOURCE, VARIANT
 
-_LONGEST_PART = 200  # bytes of a name; a file name that is too long would abort the process
+# Bytes. TensorFlow makes a path of a node's name, and fails or aborts if it cannot.
+_LONGEST_PART = 180
+_LONGEST_NAME = 2000
 
 
 class Execution(NamedTuple):
@@ -30,11 +32,7 @@ class Dumps:
         # Always the same folder, or the session would prepare its run anew each time.
         self._folder = Path(tempfile.mkdtemp(prefix="tensorstep-"))
         weakref.finalize(self, shutil.rmtree, self._folder, ignore_errors=True)
-        self._nodes = {
-            node.name: node
-            for node in function.nodes
-            if max(len(part.encode()) for part in node.name.split("/")) <= _LONGEST_PART
-        }
+        self._nodes = {node.name: node for node in function.nodes if fits_in_a_path(node.name)}
         self._all = function.nodes
         self.left_out = len(self._nodes) < len(function.nodes)
 
@@ -83,6 +81,11 @@ class Dumps:
             executions += grouped.values()
         order = {node: position for position, node in enumerate(self._all)}
         return sorted(executions, key=lambda execution: (execution.time, order[execution.node]))
+
+
+def fits_in_a_path(name: str) -> bool:
+    encoded = name.encode()
+    return len(encoded) <= _LONGEST_NAME and max(map(len, encoded.split(b"/"))) <= _LONGEST_PART
 
 
 def needs_dumps(function: Function) -> bool:

@@ -12,8 +12,8 @@ import numpy as np
 import tensorflow as tf
 
 from tensorstep.core.capture.record import LiveSite, Op, Value
+from tensorstep.core.capture.reporter import give_up_on
 from tensorstep.core.capture.run import Run
-from tensorstep.core.errors import describe
 from tensorstep.core.model import Role
 from tensorstep.core.statistics import kinds_in
 from tensorstep.plugins.backends.tensorflow import op_types, private
@@ -60,7 +60,7 @@ class Eager:
                 elif op in op_types.DATASETS_OF_TENSORS:
                     self._put_in_dataset(inputs)
             except Exception as error:
-                run.alert(f"TensorFlow's {op} could not be checked ({describe(error)[:200]})")
+                give_up_on(run, f"TensorFlow's {op}", error)
             finally:
                 run.busy = Run.current is not run
         return None

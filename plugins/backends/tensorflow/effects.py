@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from weakref import WeakKeyDictionary
 
+from tensorstep.core.graph_ops import BRANCH_OPS, LOOP_OPS
 from tensorstep.plugins.backends.tensorflow import op_types
 from tensorstep.plugins.backends.tensorflow.graphs import Function, Node, Port
 from tensorstep.plugins.backends.tensorflow.values import RESOURCE
@@ -73,7 +74,7 @@ def effects_of(function: Function) -> Effects:
 
 def passed_to(node: Node) -> list[Port]:
     """The inputs of a node that are the arguments of its functions."""
-    return node.inputs[1:] if node.op in op_types.BRANCHES else node.inputs
+    return node.inputs[1:] if node.op in BRANCH_OPS else node.inputs
 
 
 def _add(effects: Effects, node: Node) -> None:
@@ -107,7 +108,7 @@ def _add_call(effects: Effects, node: Node) -> None:
         effects.ends_step |= inner.ends_step
         effects.replayable &= inner.replayable and not (is_control_flow and inner.has_unrepeatable)
         effects.loops_over_steps |= inner.loops_over_steps
-        effects.loops_over_steps |= inner.ends_step and node.op in op_types.LOOPS
+        effects.loops_over_steps |= inner.ends_step and node.op in LOOP_OPS
         for argument, theirs in inner.access.items():
             if (root := outer[argument]) is None:
                 effects.replayable = False  # a resource that the function makes itself

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from tensorstep.plugins.backends.tensorflow import op_types, private
@@ -82,6 +83,11 @@ def prepare(
 ) -> Any:
     options = private.CallableOptions(feed=feeds, fetch=fetches, target=targets)
     return private.session_callable(session, options)
+
+
+def own_copy(array: Any) -> Any:
+    """Unlike `Session.run`, a prepared run gives arrays that may share a variable's memory."""
+    return array.copy() if isinstance(array, np.ndarray) else array
 
 
 def _operation(graph: tf.Graph, node: Node) -> Any:

@@ -10,25 +10,33 @@ from typing import Any
 import tensorflow as tf
 
 from tensorstep.core.capture.record import LiveSite
+from tensorstep.core.capture.reporter import records_of, with_cause
 from tensorstep.core.capture.run import Clock
-from tensorstep.core.errors import describe
 from tensorstep.core.model import Phase, Role
 from tensorstep.core.statistics import kinds_in
 from tensorstep.plugins.backends.tensorflow import op_types, private
 from tensorstep.plugins.backends.tensorflow.effects import effects_of
-from tensorstep.plugins.backends.tensorflow.graphs import Function, Node, read_function
+from tensorstep.plugins.backends.tensorflow.graphs import Function, Node
 from tensorstep.plugins.backends.tensorflow.guards import Guard, Result
-from tensorstep.plugins.backends.tensorflow.interpreter import Entry, Interpreter, Known, Unknown
+from tensorstep.plugins.backends.tensorflow.interpreter import (
+    Entry,
+    Interpreter,
+    Known,
+    Unknown,
+    tensor_in,
+)
 from tensorstep.plugins.backends.tensorflow.node_sites import NodeSites
 from tensorstep.plugins.backends.tensorflow.originals import Original
 from tensorstep.plugins.backends.tensorflow.places import Places
 from tensorstep.plugins.backends.tensorflow.plans import Plan
+from tensorstep.plugins.backends.tensorflow.reading import read_function
 from tensorstep.plugins.backends.tensorflow.repetitions import Repetition
-from tensorstep.plugins.backends.tensorflow.reporter import Reporter, form_of
+from tensorstep.plugins.backends.tensorflow.reporter import Reporter
 from tensorstep.plugins.backends.tensorflow.values import (
     RESOURCE,
     TensorValue,
     array_of,
+    form_of,
     read_all,
     stand_in_for,
 )
@@ -72,7 +80,7 @@ class Functions:
         self._variables.judge()
         if self._places.context.phase is Phase.FORWARD and not self._places.context.in_layer:
             self._run.tick(Clock.MODEL_CALL)
-        return [self._tensor(entry) for entry in outputs]
+        return [tensor_in(entry) for entry in outputs]
 
     def crashed(self, error: BaseException) -> None:
         """Look for the op that raised, with the variables as they are now."""
@@ -123,9 +131,6 @@ class Functions:
                 entry.record = self._reporter.report(site, (), [entry.tensor])[0].record
         return arguments
 
-    def _tensor(self, entry: Entry) -> Any:
-        return entry.handle if isinstance(entry, Resource) else entry and entry.tensor
-
     def _plan(self, function: Function, arguments: Sequence[Entry]) -> Plan:
         plan = self._plans[function] = Plan(function, self._sites, self._run)
         for entry in arguments:
@@ -138,7 +143,7 @@ class Functions:
         try:
             way = way_of(function, tensors, op_by_op=plan.op_by_op(), keep_all=plan.keeps_all())
         except Exception as error:
-            self._run.alert(f"{function.name} runs op by op ({describe(error)[:200]})")
+            self._run.alert(with_cause(f"{function.name} runs op by op", error))
             way = None
         if way is None and function.is_xla:
             self._run.gap("XLA code ran op by op, which may change its rounding and random numbers")
@@ -150,7 +155,7 @@ class Functions:
         plan = self._plans.get(function) or self._plan(function, arguments)
         if plan.trains:
             self._run.tell("model_called", training=True)
-        tensors = list(map(self._tensor, arguments))
+        tensors = list(map(tensor_in, arguments))
         if (way := self._way(plan, function, tensors)) is None:
             return self._own(self._live.run(function, self._entered(arguments), {}), arguments)
         written = {}
@@ -210,14 +215,14 @@ class Functions:
 
     def _own(self, outputs: Sequence[Entry], arguments: Sequence[Entry]) -> list[Entry]:
         """A tape tells tensors apart by identity, so each output has to be a new one."""
-        seen, owned = {id(self._tensor(entry)) for entry in arguments}, []
+        seen, owned = {id(tensor_in(entry)) for entry in arguments}, []
         for entry in outputs:
             if isinstance(entry, TensorValue) and (id(entry.tensor) in seen or entry.op == "Const"):
                 dtype = private.dtype_number(entry.tensor)
                 [tensor] = private.execute("Identity", [entry.tensor], ("T", dtype), 1)
                 self._reporter.attach(tensor, entry.record)
                 entry = TensorValue(entry.record, tensor)
-            seen.add(id(self._tensor(entry)))
+            seen.add(id(tensor_in(entry)))
             owned.append(entry)
         return owned
 
@@ -225,7 +230,7 @@ class Functions:
         self, plan: Plan, function: Function, arguments: Sequence[Entry], tensors: Sequence[Any]
     ) -> list[Entry]:
         """Count the ops of a healthy call, and record only its outputs."""
-        inputs = [x.record for x in arguments if isinstance(x, TensorValue) and x.record]
+        inputs = records_of(arguments)
         records = plan.pass_over(inputs, [t is not None and form_of(t, None) for t in tensors])
         outputs = [self._entry(tensor) if tensor is not None else None for tensor in tensors]
         for entry, record in zip(outputs, records, strict=True):
@@ -262,7 +267,7 @@ class Functions:
             replaying = Interpreter(*parts, lenient=True, pauses=plan.pauses(), guesses=guesses)
             return replaying.run(function, stand_ins, known or {})
         except Exception as error:
-            self._run.gap(f"a compiled call could not be replayed ({describe(error)[:200]})")
+            self._run.gap(with_cause("a compiled call could not be replayed", error))
             return [None] * len(result.outputs)
         finally:
             variables.believed = True

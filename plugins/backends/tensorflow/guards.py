@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tensorstep.core.graph_ops import LOOP_OPS
 from tensorstep.plugins.backends.tensorflow import op_types, private
 from tensorstep.plugins.backends.tensorflow.coverage import is_float, tensors_to_check
 from tensorstep.plugins.backends.tensorflow.drafts import BOOL, SUFFIX, Draft
@@ -140,7 +141,7 @@ class Guard:
                 vectors.append(vector)
                 labels += more
             elif node.functions:
-                extend = self._loop if node.op in op_types.LOOPS else self._branches
+                extend = self._loop if node.op in LOOP_OPS else self._branches
                 vectors.append(extend(copy, node))
             elif changed is not None:
                 is_changed = any(roots.get(port) in changed for port in node.inputs)

@@ -10,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from tensorstep.core.capture.record import LiveSite, Op, Value
+from tensorstep.core.graph_ops import BRANCH_OPS
 from tensorstep.core.model import Phase, Role
 from tensorstep.plugins.backends.tensorflow import op_types
 from tensorstep.plugins.backends.tensorflow.dataset_loops import run_dataset_op
@@ -110,7 +111,7 @@ class Interpreter:
         call = None
         tensors = given
         if given is None and self._can_run(node, inputs, resources):
-            call = prepared(node).call(list(map(_tensor_in, inputs)))
+            call = prepared(node).call(list(map(tensor_in, inputs)))
             tensors = self._execute(node, site, call, operands)
         if resources and op_types.writes(op):
             for resource in resources if call is None and not self.replaceable else ():
@@ -150,7 +151,7 @@ class Interpreter:
             return False
         if self._call:
             return True
-        if any(tensor is None for tensor in map(_tensor_in, inputs)):
+        if any(tensor is None for tensor in map(tensor_in, inputs)):
             return False
         if op_types.writes(node.op):
             return all(resource.writable for resource in resources)
@@ -186,7 +187,7 @@ def control_flow(node: Node, inputs: Sequence[Entry], call: Caller, ask: Caller)
     """Run a call, a branch or a loop. `ask` gets a loop's condition, and `call` all else."""
     if node.op in op_types.CALLS:
         return call(node.functions[0], inputs)
-    if node.op in op_types.BRANCHES:
+    if node.op in BRANCH_OPS:
         choice = _decision(inputs[0])
         index = int(_is_true(choice)) if "If" in node.op else int(choice)
         return call(node.functions[index if 0 <= index < len(node.functions) else -1], inputs[1:])
@@ -196,12 +197,12 @@ def control_flow(node: Node, inputs: Sequence[Entry], call: Caller, ask: Caller)
     return inputs
 
 
-def _tensor_in(entry: Entry) -> Any:
+def tensor_in(entry: Entry) -> Any:
     return None if entry is None else entry.handle if isinstance(entry, Resource) else entry.tensor
 
 
 def _decision(entry: Entry) -> Any:
-    if (array := array_of(_tensor_in(entry))) is None:
+    if (array := array_of(tensor_in(entry))) is None:
         raise Unknown("a branch depends on a value that was not kept")
     return array
 

@@ -1,13 +1,14 @@
 """The sites of a graph's nodes. They keep their names, unless they are a Keras layer's."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from itertools import dropwhile
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import tensorflow as tf
 
+from tensorstep.core.capture.attributes import NodeAttributes
 from tensorstep.core.capture.record import LiveSite
 from tensorstep.core.capture.run import Run
 from tensorstep.core.capture.sites import backward_name
@@ -63,7 +64,10 @@ class NodeSites:
         )
         if node.definition is None:  # it is fed, and so stands for nothing but its value
             return sites.intern(site)
-        site.device, site.attributes = node.definition.device, _Attributes(node.definition)
+        site.device, site.attributes = (
+            node.definition.device,
+            NodeAttributes(node.definition, _texts),
+        )
         if in_session:
             labels = node.definition.input
             site.inputs = tuple(_tensor_name(x) for x in labels if not x.startswith("^"))
@@ -78,11 +82,7 @@ class NodeSites:
         key, sources = (file, line, function), self._run.sources
         if key not in self._frames:
             hidden = is_ours(file) or file.startswith("<frozen ") or "__autograph_generated" in file
-            self._frames[key] = (
-                None
-                if hidden
-                else Frame(sources.name(file), line, function, sources.is_users(file))
-            )
+            self._frames[key] = None if hidden else sources.recalled(*key, text="")
         return self._frames[key]
 
 
@@ -90,32 +90,22 @@ def _tensor_name(label: str) -> str:
     return label if re.search(r":\d+$", label) else f"{label}:0"
 
 
-class _Attributes(Mapping[str, str]):
-    """A node's attributes as text, made when they are looked at."""
+def _texts(definition: Any) -> dict[str, str]:
+    attributes = definition.attr
+    return {key: _text(attributes[key])[:_LONGEST_ATTRIBUTE] for key in sorted(attributes)}
 
-    def __init__(self, definition: Any) -> None:
-        self._definition = definition
 
-    def __getitem__(self, key: str) -> str:
-        if key not in self._definition.attr:  # looking it up would add it
-            raise KeyError(key)
-        attribute = self._definition.attr[key]
-        match attribute.WhichOneof("value"):
-            case "type":
-                return str(tf.as_dtype(attribute.type).name)
-            case "shape":
-                return str(tf.TensorShape(attribute.shape))
-            case "tensor":
-                dtype, shape = tf.as_dtype(attribute.tensor.dtype), attribute.tensor.tensor_shape
-                return f"{dtype.name}{[axis.size for axis in shape.dim]}"
-            case "s":
-                return str(attribute.s.decode(errors="backslashreplace"))[:_LONGEST_ATTRIBUTE]
-            case "i" | "f" | "b" as field:
-                return str(getattr(attribute, field))
-        return " ".join(str(attribute).split())[:_LONGEST_ATTRIBUTE]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(sorted(self._definition.attr))
-
-    def __len__(self) -> int:
-        return len(self._definition.attr)
+def _text(attribute: Any) -> str:
+    match attribute.WhichOneof("value"):
+        case "type":
+            return str(tf.as_dtype(attribute.type).name)
+        case "shape":
+            return str(tf.TensorShape(attribute.shape))
+        case "tensor":
+            dtype, shape = tf.as_dtype(attribute.tensor.dtype), attribute.tensor.tensor_shape
+            return f"{dtype.name}{[axis.size for axis in shape.dim]}"
+        case "s":
+            return str(attribute.s.decode(errors="backslashreplace"))
+        case "i" | "f" | "b" as field:
+            return str(getattr(attribute, field))
+    return " ".join(str(attribute).split())

@@ -13,12 +13,11 @@ def _names(text: str) -> frozenset[str]:
 
 
 CALLS = _names("PartitionedCall StatefulPartitionedCall")
-LOOPS = _names("While StatelessWhile")
-BRANCHES = _names("If StatelessIf Case StatelessCase")
 DATASET_LOOPS = _names("ScanDataset TakeWhileDataset ReduceDataset")
 DATASETS_OF_TENSORS = _names("TensorDataset TensorSliceDataset")
 V1_CONTROL_FLOW = _names("Switch RefSwitch Merge RefMerge Enter RefEnter _SwitchN")
 REF_VARIABLES = _names("Variable VariableV2")
+VARIABLES = REF_VARIABLES | {"VarHandleOp"}
 READS = _names("ReadVariableOp ResourceGather ResourceGatherNd VariableShape")
 ALIASING = _names("ExpandDims Identity Reshape Squeeze StopGradient")
 SHARING = ALIASING | {"ReadVariableOp"}

@@ -11,13 +11,18 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tensorstep.core.statistics import kinds_in
 from tensorstep.plugins.backends.tensorflow import op_types, private
 from tensorstep.plugins.backends.tensorflow.effects import effects_of
 from tensorstep.plugins.backends.tensorflow.graphs import Function, Node
 from tensorstep.plugins.backends.tensorflow.guards import Guard, Result
 from tensorstep.plugins.backends.tensorflow.interpreter import Known
-from tensorstep.plugins.backends.tensorflow.values import FLOATS, array_of, read_all, stand_in_for
+from tensorstep.plugins.backends.tensorflow.values import (
+    FLOATS,
+    array_of,
+    kinds_of,
+    read_all,
+    stand_in_for,
+)
 
 PATIENCE = 5.0  # seconds of searching
 
@@ -35,8 +40,7 @@ class Original:
     def call(self, tensors: Sequence[Any]) -> Result:
         before = read_all(tensors, self._written)
         outputs = private.call_function(self._name, tensors, self._outputs) or []
-        arrays = map(array_of, self._results(outputs, tensors))
-        is_finite = not any(array is not None and kinds_in(array) for array in arrays)
+        is_finite = not any(map(kinds_of, self._results(outputs, tensors)))
         return Result(list(outputs), np.array([is_finite]), (), before)
 
     def search(self, function: Function, tensors: Sequence[Any], result: Result) -> Known | None:

@@ -156,8 +156,6 @@ def _functions_of(operation: Any) -> list[str]:
 
 
 def _phase_of(operation: Any) -> Phase:
-    """Its type does not tell: a transposed convolution is a forward Conv2DBackpropInput."""
     if {private.TAPE, private.GRAPH_GRADIENTS[1]}.intersection(_functions_of(operation)):
         return Phase.BACKWARD
-    phase = graph_op_phase(operation.type, operation.name)
-    return graph_op_phase("", operation.name) if phase is Phase.BACKWARD else phase
+    return graph_op_phase(operation.type, operation.name)

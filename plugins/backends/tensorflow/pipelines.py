@@ -16,10 +16,11 @@ from tensorstep.core.capture.record import LiveSite, Value
 from tensorstep.core.model import Array, Phase
 from tensorstep.core.statistics import kinds_in
 from tensorstep.plugins.backends.tensorflow import op_types, private
-from tensorstep.plugins.backends.tensorflow.graphs import Function, read_session_run
+from tensorstep.plugins.backends.tensorflow.graphs import Function
 from tensorstep.plugins.backends.tensorflow.interpreter import Interpreter, Unknown
 from tensorstep.plugins.backends.tensorflow.node_sites import NodeSites
 from tensorstep.plugins.backends.tensorflow.places import Places
+from tensorstep.plugins.backends.tensorflow.reading import read_session_run
 from tensorstep.plugins.backends.tensorflow.reporter import Reporter
 from tensorstep.plugins.backends.tensorflow.values import array_of
 from tensorstep.plugins.backends.tensorflow.variables import Variables
@@ -67,9 +68,7 @@ class Pipelines:
     def _replay_map(self) -> list[Value]:
         number, arrays = self.spoilt.popleft()
         function = self._functions[number]
-        sites, report = self._sites.of(function), self._reporter.report
-        pairs = zip(function.arguments, arrays, strict=True)
-        leaves = [report(sites[node], (), [array], None, slot)[0] for (node, slot), array in pairs]
+        leaves = self._reporter.fed(function, self._sites.of(function), arrays)
         try:
             outputs = self._replaying.run(function, leaves, {})
         except (Unknown, tf.errors.OpError):
@@ -77,8 +76,7 @@ class Pipelines:
         return [value for value in outputs if isinstance(value, Value) and value.kinds]
 
     def _checked(self, function: Callable[..., Any]) -> Any:
-        autograph = tf.__internal__.autograph
-        converted = autograph.tf_convert(function, autograph.control_status_ctx())
+        converted = private.converted(function)
 
         def checked(*args: Any) -> Any:
             with self._places.within(phase=Phase.INPUT):

@@ -6,7 +6,9 @@ from typing import Any
 
 import tensorflow as tf
 
+from tensorstep.core.capture.compiled import UnrecordedOps
 from tensorstep.core.capture.record import LiveSite, Record
+from tensorstep.core.capture.reporter import is_followed
 from tensorstep.core.capture.run import Run
 from tensorstep.core.model import Phase
 from tensorstep.plugins.backends.tensorflow import op_types, private
@@ -35,9 +37,14 @@ class Plan:
         self._harmless: set[Hashable] = {_HEALTHY}
         tensors = function.outputs if function.definition else ()  # a session gives only arrays
         self._outputs = [port and _maker(function, port, sites) for port in tensors]
-        recorded = {id(output[0].executions) for output in self._outputs if output}
-        counters = (site.executions for site in _always_run(function, sites))
-        self._counters = [counter for counter in counters if id(counter) not in recorded]
+        # The run counts an op itself when its first output is recorded.
+        recorded = {site.name for site, slot in filter(None, self._outputs) if not slot}
+        unrecorded = (site for site in _always_run(function, sites) if site.name not in recorded)
+        self._unrecorded = UnrecordedOps((site, 1) for site in unrecorded)
+        self._by_slot = sorted(
+            {output: position for position, output in enumerate(self._outputs) if output}.items(),
+            key=lambda item: item[0][1],
+        )
         self.prints = any(node.op == "StringFormat" for node in self._nodes)
         self.trains = any(node.origin.losses for node in self._nodes)
 
@@ -103,23 +110,20 @@ class Plan:
 
     def count(self) -> None:
         """Count the ops of a call that needs no closer look."""
-        for counter in self._counters:
-            counter[0] += 1
-        self._run.outcome.ops += len(self._counters)
+        self._run.outcome.ops += self._unrecorded.ran()
 
     def pass_over(self, inputs: Sequence[Record], forms: Sequence[Any]) -> list[Record | None]:
         """Count the ops of such a call, and record its outputs."""
         self.count()
-        made: dict[Any, Record] = {}
-        for output, form in zip(self._outputs, forms, strict=True):
-            if output and output not in made:
-                made[output] = self._run.record(*output, inputs, form)
+        made: dict[Any, Record] = {
+            output: self._run.record(*output, inputs, forms[position])
+            for output, position in self._by_slot
+        }
         return [made.get(output) for output in self._outputs]
 
 
 def _is_followed(entry: Entry) -> bool:
-    holder = entry.variable if isinstance(entry, Resource) else entry
-    return holder is not None and holder.record is not None and holder.record.taint is not None
+    return is_followed(entry.variable if isinstance(entry, Resource) else entry)
 
 
 def _maker(function: Function, port: Port, sites: NodeSites) -> tuple[LiveSite, int] | None:

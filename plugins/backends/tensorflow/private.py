@@ -63,7 +63,6 @@ TAPE, GRADIENT_OF_OP = TAPE_GRADIENT[1], gradient_function.__name__  # as they s
 register_gradient_function = need("pywrap_tfe:TFE_Py_RegisterGradientFunction")
 no_tape = need("pywrap_tfe:TFE_Py_TapeSetIsEmpty")
 op_definition = need("framework.op_def_registry:get")
-eager_mode = need("eager.context:eager_mode")
 context = need("eager.context:context")
 unconverted = need("autograph.impl.api:autograph_artifact")
 anonymous_name = need("eager.context:anonymous_name")
@@ -113,6 +112,12 @@ def op_callback(callback: Any) -> Iterator[None]:
 def call_function(name: str, inputs: Sequence[Any], outputs: int) -> Any:
     """Call a function with the program's options for calls, unwatched."""
     return _call_function(context(), name.encode(), inputs, outputs)
+
+
+def converted(function: Callable[..., Any]) -> Any:
+    """As AutoGraph converts it."""
+    autograph = tf.__internal__.autograph
+    return autograph.tf_convert(function, autograph.control_status_ctx())
 
 
 def function_being_called(frame: FrameType) -> Any:

@@ -1,7 +1,7 @@
 """Reports an op that has run, however it ran: eagerly, in a function or in a session."""
 
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -9,20 +9,19 @@ import numpy as np
 import tensorflow as tf
 
 from tensorstep.core.capture.record import LiveSite, Op, Record, Value
+from tensorstep.core.capture.reporter import OpReporter, RecordForm, records_of
 from tensorstep.core.capture.run import Run
-from tensorstep.core.dtypes import name_of
 from tensorstep.core.model import NON_FINITE, Array, Role, Stats
-from tensorstep.core.statistics import kinds_in, statistics
+from tensorstep.core.statistics import statistics
 from tensorstep.plugins.backends.tensorflow import private
+from tensorstep.plugins.backends.tensorflow.graphs import Function, Node
 from tensorstep.plugins.backends.tensorflow.op_types import SHARING, is_stateful, operands_read
 from tensorstep.plugins.backends.tensorflow.values import (
     FLOATS,
     VARIANT,
-    Form,
     TensorValue,
     array_of,
-    device_name,
-    dtype_name,
+    form_of,
     is_same_memory,
     tensor_of,
 )
@@ -33,18 +32,17 @@ _NUMBERS = (int, float)
 _SMALL = 1 << 14  # bytes
 
 
-class Reporter:
+class Reporter(OpReporter):
     """An eager tensor's record hangs on the tensor."""
 
     def __init__(self, run: Run) -> None:
-        self.run = run
+        super().__init__(run)
         self.left: deque[TensorValue] = deque(maxlen=16)  # followed values that went to NumPy
         self.in_datasets: deque[TensorValue] = deque(maxlen=4)  # non-finite, and put into one
         # The values out of an input pipeline that an op's outputs were made from.
         self.upstream: Callable[[LiveSite, Sequence[Any]], Operands] = lambda site, tensors: ()
         self._token = object()  # tells this run's records from an earlier run's
-        self._variants: dict[tuple[LiveSite, Role], LiveSite] = {}
-        self._constants: dict[LiveSite, tuple[Any, Form, Stats]] = {}
+        self._constants: dict[LiveSite, tuple[Any, RecordForm, Stats]] = {}
         self._failure: tuple[Op, str] | None = None
 
     def record_on(self, tensor: Any) -> Record | None:
@@ -79,10 +77,9 @@ class Reporter:
             record = run.record(site, slot, inputs, form_of(tensor, array))
             if site.role is Role.ALLOCATE:
                 pass
-            elif array is not None and site.filed:
-                record.kinds = self._store(record, tensor, array, operands)
             elif array is not None:
-                record.kinds = kinds_in(array)
+                if not (site.filed and self._shares_place(record, tensor, array, operands)):
+                    self.check(site, record, array)
             elif tensor is None or private.dtype_number(tensor) == VARIANT:
                 for source in inputs:  # a list of tensors holds what was put into it
                     record.kinds |= source.kinds & NON_FINITE
@@ -119,6 +116,13 @@ class Reporter:
         record.stats = known[2] if site.filed else None
         return [TensorValue(record, tensor)]
 
+    def fed(
+        self, function: Function, sites: Mapping[Node, LiveSite], arrays: Iterable[Any]
+    ) -> list[TensorValue]:
+        """Report the arguments of a part of a graph, as the outputs that they stand for."""
+        pairs = zip(function.arguments, arrays, strict=True)
+        return [self.report(sites[node], (), [x], None, slot)[0] for (node, slot), x in pairs]
+
     def escaped(self, value: TensorValue) -> None:
         self.left.append(value)
         self.run.tell("escaped", value)
@@ -147,7 +151,7 @@ class Reporter:
         if (array := text.array()) is not None:
             self.run.tell("displayed", np.asarray(array).item().decode(errors="replace"))
 
-    def _store(self, record: Record, tensor: Any, array: Array, operands: Operands) -> int:
+    def _shares_place(self, record: Record, tensor: Any, array: Array, operands: Operands) -> bool:
         """A large tensor that shares its operand's memory shares its place in the file too."""
         first = operands[0] if array.nbytes > _SMALL and operands else None
         if type(first) is TensorValue and first.tensor is not tensor:
@@ -159,11 +163,12 @@ class Reporter:
                 and is_same_memory(first.array(), array)
             ):
                 record.position, record.stats = source.position, source.stats or statistics(array)
-                return record.stats.kinds
-        return self.run.store(record, array)
+                record.kinds = record.stats.kinds
+                return True
+        return False
 
     def _in_its_role(self, site: LiveSite, operands: Operands, tensors: Sequence[Any]) -> LiveSite:
-        records = [operand.record for operand in operands if isinstance(operand, Value)]
+        records = records_of(operands)
         if site.op == "OptionalGetValue":  # unpacks what the graph packed itself
             role = Role.MOVE
         elif site.op in ("Equal", "NotEqual") and len(records) == 2 and records[0] is records[1]:
@@ -173,18 +178,7 @@ class Reporter:
             role = Role.DECIDE if array is not None and array.dtype.kind in "iub" else site.role
         else:
             return site
-        if (site, role) not in self._variants:
-            self._variants[site, role] = self.run.sites.in_role(site, role)
-        return self._variants[site, role]
-
-
-def form_of(tensor: Any, array: Array | None) -> Form:
-    if type(tensor) is private.EagerTensor:
-        shape = private.shape_of(tensor) if array is None else array.shape
-        return dtype_name(private.dtype_number(tensor)), shape, device_name(tensor.device)
-    if array is None:
-        return "variant", (), "cpu"
-    return "string" if array.dtype.kind in "OS" else name_of(array.dtype), array.shape, "cpu"
+        return self.in_role(site, role)
 
 
 def _route(call: Call, stand_ins: Sequence[Array]) -> Array | None:

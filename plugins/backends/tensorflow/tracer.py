@@ -11,9 +11,9 @@ import numpy as np
 import tensorflow as tf
 
 from tensorstep.core.capture.record import Value
+from tensorstep.core.capture.reporter import with_cause
 from tensorstep.core.capture.run import Run
-from tensorstep.core.capture.tracer import Tracer
-from tensorstep.core.errors import describe
+from tensorstep.core.capture.tracer import Tracer, patch
 from tensorstep.core.model import NON_FINITE, Array
 from tensorstep.core.statistics import elements_of, kinds_in
 from tensorstep.plugins.backends.tensorflow import private
@@ -105,10 +105,7 @@ class TensorFlowTracer(Tracer):
         return self._variables.current()
 
     def _patch(self, owner: Any, name: str, wrap: Callable[[Any], Any]) -> None:
-        original = getattr(owner, name)
-        wrapper = functools.wraps(original)(wrap(original))
-        setattr(owner, name, private.unconverted(wrapper))
-        self._undo.callback(setattr, owner, name, original)
+        patch(self._undo, owner, name, lambda original: private.unconverted(wrap(original)))
 
     def _patch_keras(self, module: str, path: str, wrap: Any) -> None:
         *owners, name = path.split(".")
@@ -142,7 +139,7 @@ class TensorFlowTracer(Tracer):
                 try:
                     function = functions.prepare(name, tensor_inputs, frame)
                 except Exception as error:
-                    run.alert(f"ops inside {name.decode()} are not seen ({describe(error)[:200]})")
+                    run.alert(with_cause(f"ops inside {name.decode()} are not seen", error))
                     function = None
                 if function:
                     return functions.call(function, tensor_inputs, frame) or None

@@ -10,8 +10,11 @@ import numpy as np
 import tensorflow as tf
 
 from tensorstep.core.capture.record import Record, Value
+from tensorstep.core.capture.reporter import RecordForm
+from tensorstep.core.dtypes import name_of
 from tensorstep.core.errors import TensorstepError
 from tensorstep.core.model import Array
+from tensorstep.core.statistics import kinds_in
 from tensorstep.plugins.backends.tensorflow import private
 
 RESOURCE: int = tf.resource.as_datatype_enum
@@ -20,7 +23,6 @@ FLOATS: frozenset[int] = frozenset(
     dtype.as_datatype_enum
     for dtype in (tf.float16, tf.bfloat16, tf.float32, tf.float64, tf.complex64, tf.complex128)
 )
-Form = tuple[str, tuple[int, ...], str]
 
 
 @cache
@@ -44,6 +46,19 @@ def array_of(tensor: Any) -> Array | None:
     if type(elements := private.elements(tensor)) is np.ndarray:
         return elements
     return np.array(elements, object) if type(elements) is bytes else np.asarray(elements)
+
+
+def kinds_of(tensor: Any) -> int:
+    return 0 if (array := array_of(tensor)) is None else kinds_in(array)
+
+
+def form_of(tensor: Any, array: Array | None) -> RecordForm:
+    if type(tensor) is private.EagerTensor:
+        shape = private.shape_of(tensor) if array is None else array.shape
+        return dtype_name(private.dtype_number(tensor)), shape, device_name(tensor.device)
+    if array is None:
+        return "variant", (), "cpu"
+    return "string" if array.dtype.kind in "OS" else name_of(array.dtype), array.shape, "cpu"
 
 
 def is_same_memory(one: Array | None, other: Array) -> bool:

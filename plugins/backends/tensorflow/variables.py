@@ -13,6 +13,7 @@ from typing import Any
 import tensorflow as tf
 
 from tensorstep.core.capture.record import LiveSite, Record, Value
+from tensorstep.core.capture.reporter import is_followed, records_of
 from tensorstep.core.capture.run import Clock
 from tensorstep.core.model import Phase, Site
 from tensorstep.core.statistics import kinds_in
@@ -25,6 +26,7 @@ from tensorstep.plugins.backends.tensorflow.values import (
     array_of,
     dtype_name,
     is_same_memory,
+    kinds_of,
     read,
 )
 
@@ -123,7 +125,7 @@ class Variables:
         self, site: LiveSite, resources: Sequence[Resource], operands: Operands, in_layer: bool
     ) -> None:
         """An op has changed these variables: a parameter, and perhaps its optimizer's state."""
-        records = [operand.record for operand in operands if isinstance(operand, Value)]
+        records = records_of(operands)
         bad = any(x.kinds if isinstance(x, Value) else x - x != 0 for x in operands)
         op = site.op.rpartition(".")[2]
         for position, resource in reversed(list(enumerate(resources))):
@@ -143,7 +145,7 @@ class Variables:
     def changed(self, variable: Variable, value: TensorValue, operands: Sequence[Value]) -> None:
         """An op has changed a reference variable, and has given its new value as an output."""
         self._classify(variable, value.site, 0, False)
-        self._about_to_update(variable, value.site, [operand.record for operand in operands])
+        self._about_to_update(variable, value.site, records_of(operands))
         was_finite = not (variable.record and variable.record.kinds)
         variable.record = None
         if value.kinds:
@@ -198,11 +200,10 @@ class Variables:
         self, site: LiveSite, resource: Resource, variable: Variable, operands: Operands, bad: bool
     ) -> None:
         tensor, older = resource.read(), variable.record
-        array = array_of(tensor)
-        kinds = 0 if array is None else kinds_in(array)
+        kinds = kinds_of(tensor)
         if older and site.op != "AssignVariableOp":
             operands = [Value(older), *operands]
-        if kinds or site.watched or any(isinstance(x, Value) and x.record.taint for x in operands):
+        if kinds or site.watched or any(map(is_followed, operands)):
             operands = self._reporter.report(site, operands, [tensor])
         record = self._name(variable, site, operands, tensor, kinds)
         on_purpose = older and older.kinds == kinds and not bad  # as a CRF's forbidden transitions
@@ -224,7 +225,7 @@ class Variables:
     def _enter(self, variable: Variable, tensor: Any, kinds: int | None = None) -> Record:
         initial, variable.initial = variable.initial, None
         if kinds is None:
-            kinds = 0 if (array := array_of(tensor)) is None else kinds_in(array)
+            kinds = kinds_of(tensor)
         return self._name(variable, None, [initial] if initial else (), tensor, kinds)
 
     def _name(
@@ -247,10 +248,9 @@ class Variables:
             variable.sites[by, variable.kind] = site
         variable.filed = tensor if site.filed else None
         operands = [Value(x) if isinstance(x, Record) else x for x in sources]
-        if tensor is None or not (kinds or site.after or any(map(_is_followed, operands))):
-            inputs = [x.record for x in operands if isinstance(x, Value)]
+        if tensor is None or not (kinds or site.after or any(map(is_followed, operands))):
             form = dtype_name(variable.dtype), variable.shape, "cpu"
-            variable.record = run.record(site, 0, inputs, form)
+            variable.record = run.record(site, 0, records_of(operands), form)
         else:
             known = getattr(tensor, "tensorstep", None)
             variable.record = self._reporter.report(site, operands, [tensor])[0].record
@@ -276,10 +276,6 @@ class Variables:
                     for path, member in [(name, item), *members]:
                         if issubclass(type(member), tf.Variable) and hasattr(member, "handle"):
                             yield path, member
-
-
-def _is_followed(operand: Value | float) -> bool:
-    return isinstance(operand, Value) and operand.record.taint is not None
 
 
 def _updates_a_metric(site: Site) -> bool:

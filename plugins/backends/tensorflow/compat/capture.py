@@ -21,7 +21,8 @@ from tensorstep.plugins.backends.tensorflow.compat.calls import Call, note_unwat
 from tensorstep.plugins.backends.tensorflow.compat.watches import Choice
 from tensorstep.plugins.backends.tensorflow.effects import effects_of
 from tensorstep.plugins.backends.tensorflow.reporter import Reporter
-from tensorstep.plugins.backends.tensorflow.sessions import SessionRun, Sessions
+from tensorstep.plugins.backends.tensorflow.session_runs import SessionRun
+from tensorstep.plugins.backends.tensorflow.sessions import Sessions
 
 
 @dataclass
@@ -42,11 +43,8 @@ class Capture:
 
     def before(self, call: Call, number: int) -> Trace:
         """The graph, and the values that are fed."""
-        prepared, report = self.prepared(call), Reporter(self._run).report
-        for (node, slot), array in zip(
-            prepared.function.arguments, call.feeds.values(), strict=True
-        ):
-            report(prepared.sites[node], (), [array], None, slot)
+        prepared = self.prepared(call)
+        Reporter(self._run).fed(prepared.function, prepared.sites, call.feeds.values())
         return self._trace(call, number, lambda *texts: True)
 
     def run(self, call: Call, number: int, is_watched: Choice, *, once: bool) -> Captured:

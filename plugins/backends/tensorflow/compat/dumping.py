@@ -28,7 +28,7 @@ from tensorstep.plugins.backends.tensorflow.compat.wrapper import (
     unused_folder,
 )
 from tensorstep.plugins.backends.tensorflow.fetches import Fetches
-from tensorstep.plugins.backends.tensorflow.graphs import read_session_run
+from tensorstep.plugins.backends.tensorflow.reading import read_session_run
 
 WatchFunction = Callable[[Any, Any], WatchOptions | tuple[Any, ...]]
 _CAP = "TFDBG_DISK_BYTES_LIMIT"

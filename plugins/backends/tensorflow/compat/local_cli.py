@@ -3,24 +3,27 @@
 import json
 import threading
 from argparse import Namespace
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from tensorstep.core.errors import TensorstepError, compile_pattern, describe
 from tensorstep.core.extensions import Command
+from tensorstep.core.faults import notice
 from tensorstep.core.filter import Filter, filter_named
 from tensorstep.core.grammar import quote
-from tensorstep.core.model import Tensor
-from tensorstep.core.registry import Registry, notice
+from tensorstep.core.registry import Registry
 from tensorstep.core.session import Session
-from tensorstep.core.trace.trace import Tensors, Trace
+from tensorstep.core.trace.trace import Trace
 from tensorstep.plugins.backends.tensorflow.compat.calls import ArgumentError, Call
 from tensorstep.plugins.backends.tensorflow.compat.capture import Capture
+from tensorstep.plugins.backends.tensorflow.compat.filters import (
+    TensorFilter,
+    any_passes,
+    as_filter,
+)
 from tensorstep.plugins.backends.tensorflow.compat.screens import (
     CallInfo,
-    Datum,
     OpFailure,
     Screen,
     offer,
@@ -35,7 +38,6 @@ from tensorstep.plugins.backends.tensorflow.compat.wrapper import (
     unused_folder,
 )
 
-TensorFilter = Callable[[Any, Any], object]
 _FRONTENDS = {"curses": "tui", "readline": "plain"}
 _RUN_HELP = """Run the coming Session.run, and look at its tensors.
 
@@ -78,18 +80,7 @@ class LocalCli(Debugger):
         self._terminal = threading.Lock()
 
     def add_tensor_filter(self, name: str, function: TensorFilter) -> None:
-        if not isinstance(name, str) or not callable(function):
-            raise TypeError(
-                "add_tensor_filter takes a name, and a function of a datum and a tensor"
-            )
-        if not name:
-            raise ArgumentError("a tensor filter needs a name")
-
-        def passes(tensor: Tensor) -> object:
-            return function(datum := Datum(tensor), datum.get_tensor())
-
-        text = (function.__doc__ or "").strip().partition("\n")[0]
-        self._filters[name] = Filter(name, passes, text, needs_value=True)
+        self._filters[name] = as_filter(name, function)
 
     def run(self, call: Call, fetches: Any, feed_dict: Any) -> Any:
         # Another thread must not wait here: it may be filling the queue that this run reads.
@@ -124,7 +115,7 @@ class LocalCli(Debugger):
             failure = OpFailure.of(captured.error, captured.trace)
             self._show("run-end", call, number, captured.trace, "op_error", failure=failure)
             raise captured.error
-        if order.filter and _passes(order.filter, order.excluded, captured.trace):
+        if order.filter and any_passes(order.filter, order.excluded, captured.trace):
             self._show("run-end", call, number, captured.trace, order.listing, alarm=True)
         elif order.times == 0:
             self._show("run-end", call, number, captured.trace, "lt")
@@ -228,14 +219,3 @@ class LocalCLIDebugHook(DebugHook):
     def add_tensor_filter(self, filter_name: str, tensor_filter: TensorFilter) -> None:
         """Offer `tensor_filter(datum, tensor)` to `run -f` and `lt -f`."""
         self._cli.add_tensor_filter(filter_name, tensor_filter)
-
-
-def _passes(filter: Filter, excluded: str | None, trace: Trace) -> bool:
-    """A filter that fails stops the runs too, and its listing then shows the error."""
-    rows = trace.tensors.rows
-    if pattern := excluded and compile_pattern(excluded):
-        rows = rows[~trace.rows_where(lambda site: pattern.match(site.name))[rows]]
-    try:
-        return len(Tensors(trace, rows).split(filter)[0]) > 0
-    except TensorstepError:
-        return True

@@ -6,7 +6,7 @@ runs: the inside of a loop of TensorFlow 1, a TensorArray, a list of tensors. Th
 
 import heapq
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import filterfalse
 from typing import TypeVar
@@ -18,7 +18,6 @@ from tensorstep.plugins.backends.tensorflow.graphs import Function, Node, Port, 
 from tensorstep.plugins.backends.tensorflow.values import RESOURCE, VARIANT
 
 PLACEHOLDERS = ("Placeholder", "PlaceholderV2")
-VARIABLES = (*op_types.REF_VARIABLES, "VarHandleOp")
 _SHORT_LIVED = ("Anonymous", "Stack", "TemporaryVariable", "TensorArray")
 
 T = TypeVar("T")
@@ -117,7 +116,9 @@ class Schedule:
         """Whether it uses state that only the user's session has, and that cannot be copied."""
         inner = (inner for node in step.nodes for inner in _within(node))
         draws = any(node.definition and "seed2" in node.definition.attr for node in inner)
-        return draws or any(source.op not in VARIABLES for source in self._handles_of(step))
+        return draws or any(
+            source.op not in op_types.VARIABLES for source in self._handles_of(step)
+        )
 
     def _handles_of(self, step: Step) -> set[Node]:
         sources = (source for node in step.nodes for source, _ in node.inputs)
@@ -163,11 +164,13 @@ class Schedule:
             members[step].append(node)
         for step, nodes in members.items():
             step.nodes, step.users, step.follows = nodes, [], frozenset()
-            step.variables = frozenset(n for n in self._handles_of(step) if n.op in VARIABLES)
+            step.variables = frozenset(
+                n for n in self._handles_of(step) if n.op in op_types.VARIABLES
+            )
             inner = (inner for node in nodes for inner in _within(node))
             step.writes = bool(step.variables) and any(_writes(node.op) for node in inner)
         for step, nodes in members.items():
-            sources = (self.step_of[source] for node in nodes for source in sources_of(node))
+            sources = (self.step_of[source] for node in nodes for source in node.sources)
             step.needs = [need for need in dict.fromkeys(sources) if need is not step]
             for need in step.needs:
                 need.users.append(step)
@@ -184,10 +187,6 @@ def reached(roots: Iterable[T], onward: Callable[[T], Iterable[T]]) -> Iterator[
             if other not in seen:
                 seen.add(other)
                 pending.append(other)
-
-
-def sources_of(node: Node) -> Sequence[Node]:
-    return [*(source for source, _ in node.inputs), *node.controls]
 
 
 def _within(node: Node) -> Iterator[Node]:

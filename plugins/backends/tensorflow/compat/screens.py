@@ -4,12 +4,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-
 from tensorstep.core.document import Block, Document, Lazy, Line, Source, Span, Style, Table, Text
 from tensorstep.core.extensions import Command, Result, View
 from tensorstep.core.grammar import quote
-from tensorstep.core.model import Tensor
 from tensorstep.core.registry import Registry
 from tensorstep.core.session import Session
 from tensorstep.core.spans import line_span, node_span
@@ -198,25 +195,3 @@ class Arrival(Result):
     def document(self, view: View) -> Document:
         position, tensor = map(view.session.render, (self.position, self.tensor))
         return replace(position, blocks=[*position.blocks, Text([""]), *tensor.blocks])
-
-
-class Datum:
-    """What tfdbg's filters get beside the value."""
-
-    debug_op = "DebugIdentity"
-    file_path = None
-
-    def __init__(self, tensor: Tensor) -> None:
-        self._tensor = tensor
-        self.node_name, self.output_slot = tensor.site.name, tensor.slot
-        self.tensor_name = f"{self.node_name}:{self.output_slot}"
-        self.watch_key = f"{self.tensor_name}:{self.debug_op}"
-        self.device_name = tensor.site.device or "/job:localhost/replica:0/task:0/device:CPU:0"
-        self.timestamp = round(getattr(tensor, "time", 0) * 1e6)  # since the run began
-
-    @property
-    def dump_size_bytes(self) -> int:
-        return self._tensor.value().nbytes
-
-    def get_tensor(self) -> Any:
-        return np.array(self._tensor.value())

@@ -18,12 +18,13 @@ from tensorstep.core.capture.pausing import Exit, Pause
 from tensorstep.core.capture.record import Op
 from tensorstep.core.capture.run import Run
 from tensorstep.core.capture.settings import Settings
-from tensorstep.core.capture.watch import Watch, no_tensor
+from tensorstep.core.capture.watch import keeping_values
 from tensorstep.core.document import Lazy
 from tensorstep.core.errors import TensorstepError, describe
+from tensorstep.core.faults import notice
 from tensorstep.core.filter import Filter
 from tensorstep.core.grammar import quote
-from tensorstep.core.registry import Registry, notice
+from tensorstep.core.registry import Registry
 from tensorstep.core.session import Session
 from tensorstep.core.verdict import Stop
 from tensorstep.plugins.backends.tensorflow.compat.calls import ArgumentError, Call, cause_of
@@ -79,7 +80,7 @@ def _new_run(
     run.step, run.settings.options.step = number, True
     run.session = screen = Screen(registry, run=run)
     screen.title = title
-    run.add(Watch(no_tensor, hold=True, name="keeping values"))
+    run.add(keeping_values())
     return run
 
 

@@ -5,7 +5,7 @@ from typing import Any
 import tensorflow as tf
 
 from tensorstep.core.errors import TensorstepError, unknown
-from tensorstep.core.registry import notice
+from tensorstep.core.faults import notice
 from tensorstep.plugins.backends.tensorflow import private
 from tensorstep.plugins.backends.tensorflow.compat.calls import ArgumentError, Call, shaped_like
 from tensorstep.plugins.backends.tensorflow.compat.python_ops import (

@@ -22,7 +22,8 @@ from tensorstep.plugins.backends.tensorflow.compat.schedule import (
     Step,
     reached,
 )
-from tensorstep.plugins.backends.tensorflow.graphs import Function, Node, read_session_run
+from tensorstep.plugins.backends.tensorflow.graphs import Function, Node
+from tensorstep.plugins.backends.tensorflow.reading import read_session_run
 from tensorstep.plugins.backends.tensorflow.values import array_of
 
 

@@ -6,16 +6,14 @@ from functools import cache, wraps
 from typing import Any, TypeVar
 
 from tensorstep.core.errors import compile_pattern
-from tensorstep.core.registry import notice
+from tensorstep.core.faults import notice
 from tensorstep.plugins.backends.tensorflow.compat.calls import ArgumentError
+from tensorstep.plugins.backends.tensorflow.dumps import fits_in_a_path
 
 Texts = str | Sequence[str]
 Choice = Callable[[str, str, str], bool]  # of a node's name, its op type, and a dtype
 F = TypeVar("F", bound=Callable[..., Any])
 
-# Bytes. TensorFlow makes a file of a node's name, and aborts the process if it cannot.
-_LONGEST_PART = 180
-_LONGEST_NAME = 2000
 _FILE = "file://"
 
 
@@ -140,11 +138,6 @@ class WatchOptions:
 def allowing(name: str | None, op: str | None, dtype: str | None) -> Choice:
     patterns = [compile_pattern(text or "") for text in (name, op, dtype)]
     return lambda *texts: all(p.match(text) for p, text in zip(patterns, texts, strict=True))
-
-
-def fits_in_a_path(name: str) -> bool:
-    encoded = name.encode()
-    return len(encoded) <= _LONGEST_NAME and max(map(len, encoded.split(b"/"))) <= _LONGEST_PART
 
 
 def _all_fit(graph: Any) -> bool:

@@ -11,7 +11,7 @@ from typing import Any, Self
 import tensorflow as tf
 
 from tensorstep.core.errors import compile_pattern
-from tensorstep.core.registry import notice
+from tensorstep.core.faults import notice
 from tensorstep.plugins.backends.tensorflow import private
 from tensorstep.plugins.backends.tensorflow.compat.calls import (
     ArgumentError,
