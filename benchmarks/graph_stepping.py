@@ -11,6 +11,7 @@ from pathlib import Path
 import tensorflow as tf
 from tensorflow.python.debug import DumpingDebugWrapperSession
 from tensorflow_overhead import mlp_graph, small_ops_graph
+from timing import seconds_per_step, show_share, slowdowns
 
 import tensorstep as ts
 import tensorstep.tdb as tdb
@@ -60,25 +61,16 @@ def seconds_per_run(build, mode, runs):
         plain.run(v1.global_variables_initializer())
         session = WRAPPERS[mode](plain, folder) if mode in WRAPPERS else plain
         recording = ts.record(Path(folder, "a.tstep"), values=True)
-        with recording if mode == "ts.record" else contextlib.nullcontext():
-            times = [seconds(lambda: session.run(target, feeds)) for _ in range(runs + 2)]
-    return statistics.mean(times[2:])
+        context = recording if mode == "ts.record" else None
+        return seconds_per_step(lambda: session.run(target, feeds), runs, context)
 
 
 def time_recording(name, rounds):
     build, runs, allowed = RECORDING[name]
-    times = {mode: [] for mode in ("plain", "tfdbg", "ts.record", "wrapper")}
-    for _ in range(rounds):  # interleaved, so that drift hits all modes alike
-        for mode, taken in times.items():
-            taken.append(seconds_per_run(build, mode, runs))
-    plain, peer, *ours = map(statistics.median, times.values())
-    print(f"{name}: plain {plain * 1000:.2f} ms, tfdbg's dumping wrapper {peer / plain:.1f}x")
-    record, wrapper = ((taken / plain, (taken - plain) / (peer - plain)) for taken in ours)
-    verdict = "met" if record[1] <= allowed else "MISSED"
-    print(
-        f"  ts.record   {record[0]:7.1f}x  adds {record[1]:.2f} of it, target {allowed}: {verdict}"
-    )
-    print(f"  our wrapper {wrapper[0]:7.1f}x  adds {wrapper[1]:.2f} of it, in tfdbg's own format")
+    modes = ["tfdbg", "ts.record", "wrapper"]
+    ratios = slowdowns(name, lambda mode: seconds_per_run(build, mode, runs), modes, rounds)
+    show_share(ratios, "ts.record", "tfdbg", allowed)
+    show_share(ratios, "wrapper", "tfdbg")  # ours, in tfdbg's own format
 
 
 def main():

@@ -2,20 +2,17 @@
 
 import argparse
 import contextlib
-import io
-import statistics
 import tempfile
-import time
 from pathlib import Path
 
 import jax
 import jax.numpy as jnp
 from jax.experimental import checkify
+from timing import seconds_per_step, show, slowdowns
 
 import tensorstep as ts
 
 TARGETS = {"watch": 1.1, "stats": 2.5}
-WARM_UP = 2
 
 
 def weights(*shapes):
@@ -63,17 +60,6 @@ def rnn():
 MODELS = {"mlp": (mlp, 100), "transformer": (transformer, 15), "rnn": (rnn, 40)}
 
 
-def seconds_per_step(step, params, x, context, steps):
-    with contextlib.redirect_stderr(io.StringIO()), context:
-        # From one line, as in training: the first calls from each line compile, and name the ops.
-        for number in range(-WARM_UP, steps):
-            if not number:
-                start = time.perf_counter()
-            params, loss = step(params, x)
-            float(loss)
-        return (time.perf_counter() - start) / steps
-
-
 def measure(name, wanted, rounds, trace):
     build, steps = MODELS[name]
     loss, params, x = build()
@@ -94,13 +80,18 @@ def measure(name, wanted, rounds, trace):
         "watch": (step, ts.watch),
         "stats": (step, lambda: ts.record(trace)),
     }
-    times = {mode: [] for mode in ("plain", *wanted)}
-    for _ in range(rounds):  # interleaved, so that drift hits all modes alike
-        for mode, seconds in times.items():
-            function, context = modes[mode]
-            seconds.append(seconds_per_step(function, params, x, context(), steps))
-            trace.unlink(missing_ok=True)
-    return {mode: statistics.median(seconds) for mode, seconds in times.items()}
+
+    def seconds(mode):
+        (function, context), state = modes[mode], [params]
+
+        def advance():
+            state[0], value = function(state[0], x)
+            float(value)
+
+        trace.unlink(missing_ok=True)
+        return seconds_per_step(advance, steps, context())
+
+    show(slowdowns(name, seconds, wanted, rounds), TARGETS)
 
 
 def main():
@@ -111,13 +102,7 @@ def main():
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         for name in args.models:
-            times = measure(name, args.modes, args.rounds, Path(folder, "benchmark.tstep"))
-            plain = times.pop("plain")
-            print(f"{name}: plain {plain * 1000:.1f} ms")
-            for mode, seconds in times.items():
-                ratio, target = seconds / plain, TARGETS.get(mode)
-                verdict = target and f"target {target}: {'met' if ratio <= target else 'MISSED'}"
-                print(f"  {mode:10}{ratio:6.2f}x  {verdict or ''}")
+            measure(name, args.modes, args.rounds, Path(folder, "benchmark.tstep"))
 
 
 if __name__ == "__main__":

@@ -7,6 +7,8 @@ import tempfile
 import textwrap
 from pathlib import Path
 
+from timing import show, slowdowns
+
 WORKLOADS = {
     "python": (
         "from collections import Counter",
@@ -96,10 +98,7 @@ def main():
         path = Path(folder, "workload.py")
         for workload in args.workloads:
             times = {mode: seconds(path, workload, mode, args.rounds) for mode in MODES}
-            plain = times.pop("plain")
-            print(f"{workload}: plain {plain * 1000:.1f} ms")
-            for mode, time in times.items():
-                print(f"  {mode:22}{time / plain:7.2f}x")
+            show(slowdowns(workload, times.get, list(MODES)[1:], 1), {})
 
 
 if __name__ == "__main__":

@@ -5,7 +5,6 @@ The model is Xenova/all-MiniLM-L6-v2, which huggingface_hub downloads unless --m
 
 import argparse
 import contextlib
-import io
 import shutil
 import statistics
 import subprocess
@@ -16,13 +15,14 @@ from pathlib import Path
 
 import numpy as np
 import onnxruntime
+from timing import WARM_UP, judged, seconds_per_step, show, slowdowns
 
 import tensorstep as ts
 
-MOST_SLOWDOWN = 2  # with statistics
-LEAST_SPEEDUP = 2  # over Polygraphy
+TARGETS = {"stats": 2}
+SHARE_OF_POLYGRAPHY = 0.5
 INPUTS = ("input_ids", "attention_mask", "token_type_ids")
-TOKENS, WARM_UP, CALLS = 128, 2, 10
+TOKENS, CALLS = 128, 10
 SCRIPT = f"""
 import sys, time, numpy as np, onnxruntime
 session, moments = onnxruntime.InferenceSession(sys.argv[1]), []
@@ -35,24 +35,10 @@ print((moments[-1] - moments[{WARM_UP - 1}]) / {CALLS})
 """
 
 
-def seconds_per_call(session, feeds, context):
-    """Once it is warm: the first calls read the model, and name every site and file it."""
-    moments = []
-    with contextlib.redirect_stderr(io.StringIO()), context:
-        for _ in range(WARM_UP + CALLS):
-            session.run(None, feeds)
-            moments.append(time.perf_counter())
-    return (moments[-1] - moments[WARM_UP - 1]) / CALLS
-
-
 def seconds_of(command):
     start = time.perf_counter()
     subprocess.run(command, check=True, capture_output=True)
     return time.perf_counter() - start
-
-
-def judged(target, met):
-    return f"target {target}: {'met' if met else 'MISSED'}"
 
 
 def time_inference(model, trace, threads, rounds):
@@ -66,11 +52,12 @@ def time_inference(model, trace, threads, rounds):
         "watch": ts.watch,
         "stats": lambda: ts.record(trace, force=True),
     }
-    times = {mode: [] for mode in modes}
-    for _ in range(rounds):  # interleaved, so that drift hits all modes alike
-        for mode, context in modes.items():
-            times[mode].append(seconds_per_call(session, feeds, context()))
-    report(f"inference on {threads or 'all'} thread(s)", times)
+
+    def seconds(mode):
+        return seconds_per_step(lambda: session.run(None, feeds), CALLS, modes[mode]())
+
+    title = f"inference on {threads or 'all'} thread(s)"
+    show(slowdowns(title, seconds, ["watch", "stats"], rounds), TARGETS)
 
 
 def time_script(model, folder, rounds):
@@ -82,21 +69,12 @@ def time_script(model, folder, rounds):
         "watch": run,
         "stats": [*run, "--force", "-o", Path(folder, "script.tstep")],
     }
-    times = {mode: [] for mode in commands}
-    for _ in range(rounds):
-        for mode, command in commands.items():
-            ran = subprocess.run([*command, script, model], check=True, capture_output=True)
-            times[mode].append(float(ran.stdout))
-    report("a script on all threads", times)
 
+    def seconds(mode):
+        ran = subprocess.run([*commands[mode], script, model], check=True, capture_output=True)
+        return float(ran.stdout)
 
-def report(title, times):
-    plain = statistics.median(times.pop("plain"))
-    print(f"{title}: plain {plain * 1000:.1f} ms")
-    for mode, seconds in times.items():
-        ratio = statistics.median(seconds) / plain
-        verdict = judged(MOST_SLOWDOWN, ratio <= MOST_SLOWDOWN) if mode == "stats" else ""
-        print(f"  {mode:12}{ratio:6.2f}x  {verdict}")
+    show(slowdowns("a script on all threads", seconds, ["watch", "stats"], rounds), TARGETS)
 
 
 def time_processes(model, polygraphy, rounds):
@@ -109,9 +87,8 @@ def time_processes(model, polygraphy, rounds):
     }
     times = [[seconds_of(command) for command in commands.values()] for _ in range(rounds)]
     ours, theirs = map(statistics.median, zip(*times, strict=True))
-    verdict = judged(LEAST_SPEEDUP, theirs / ours >= LEAST_SPEEDUP)
-    print(f"whole run: tensorstep {ours:.2f} s, Polygraphy {theirs:.2f} s")
-    print(f"  {'speed-up':12}{theirs / ours:6.2f}x  {verdict}")
+    verdict = judged(ours / theirs, SHARE_OF_POLYGRAPHY)
+    print(f"whole run: {ours:.2f} s, {ours / theirs:.2f} of Polygraphy's {theirs:.2f} s  {verdict}")
 
 
 def main():

@@ -9,6 +9,8 @@ import tempfile
 import time
 from pathlib import Path
 
+from timing import judged
+
 HELP_TARGET = 150  # ms
 PLUGINS_TARGET = 30  # ms more
 PLUGINS = 20
@@ -41,10 +43,6 @@ def tensorstep(words, folder, site):
     start = time.perf_counter()
     done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, check=True)
     return (time.perf_counter() - start) * 1000, done.stdout.decode()
-
-
-def judged(figure, target):
-    return f"(target {target}: {'met' if figure <= target else 'MISSED'})"
 
 
 def main():

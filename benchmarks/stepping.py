@@ -14,6 +14,7 @@ import time
 import numpy as np
 import torch
 from models import training_step
+from timing import judged
 
 import tensorstep as ts
 
@@ -103,10 +104,6 @@ def seconds_to_reach(step, count, spec):
     return clock[1] - clock[0]
 
 
-def verdict(figure, target):
-    return f"target {target}: {'met' if figure <= target else 'MISSED'}"
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", default=["mlp", *NUMPY_STEPS], help=" ".join(STEPS))
@@ -117,7 +114,7 @@ def main():
         for at in (100, 100_000):
             bare, shown = step_cost(x, at)
             figures = f"{bare:.3f} ms, with its screen {shown:.3f} ms"
-            print(f"  {name} at op {at:<8,}{figures}  {verdict(shown, STEP_TARGET)}")
+            print(f"  {name} at op {at:<8,}{figures}  {judged(shown, STEP_TARGET)}")
     print("Running to a breakpoint, against watching")
     last_line = max(line for *_, line in train.__code__.co_lines() if line)
     specs = {"watch": None, "name": "cumsum", "line": f"stepping.py:{last_line}"}
@@ -133,7 +130,7 @@ def main():
         print(f"  {name}: watching {statistics.median(watching) / count * 1000:.2f} ms a step")
         for kind, seconds in times.items():
             ratio = statistics.median(a / b for a, b in zip(seconds, watching, strict=True))
-            print(f"    by {kind:6}{ratio:5.2f}x  {verdict(ratio, RUNNING_TARGET)}")
+            print(f"    by {kind:6}{ratio:5.2f}x  {judged(ratio, RUNNING_TARGET)}")
 
 
 if __name__ == "__main__":

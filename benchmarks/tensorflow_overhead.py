@@ -6,9 +6,8 @@ python benchmarks/tensorflow_overhead.py [WORK ...]
 import argparse
 import contextlib
 import io
-import statistics
 import tempfile
-import time
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 
@@ -16,6 +15,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 from tensorflow.python.debug.wrappers.dumping_wrapper import DumpingDebugWrapperSession
+from timing import seconds_per_step, show, show_share, slowdowns
 
 import tensorstep as ts
 
@@ -150,20 +150,14 @@ WORK = {
 }
 
 
-def seconds_per_step(make, mode, steps):
+def seconds(make, steps, mode):
     """Each mode traces its own function, as the peers have to."""
     with (
         tempfile.TemporaryDirectory() as folder,
         contextlib.redirect_stderr(io.StringIO()),
         MODES[mode](folder),
     ):
-        step = make(folder if mode == "dumping_wrapper" else None)
-        for _ in range(2):
-            step()
-        start = time.perf_counter()
-        for _ in range(steps):
-            step()
-        return (time.perf_counter() - start) / steps
+        return seconds_per_step(make(folder if mode == "dumping_wrapper" else None), steps)
 
 
 def main():
@@ -174,21 +168,13 @@ def main():
     tf.get_logger().setLevel("ERROR")
     for name in args.work:
         make, steps, contests = WORK[name]
-        times = {mode: [] for c in [("plain",), *contests] for mode in c[:2] if mode}
-        for _ in range(args.rounds):  # interleaved, so that drift hits all modes alike
-            for mode, seconds in times.items():
-                seconds.append(seconds_per_step(make, mode, steps))
-        plain = statistics.median(times["plain"])
-        ratios = {mode: statistics.median(seconds) / plain for mode, seconds in times.items()}
-        print(f"{name}: plain {plain * 1000:.2f} ms")
+        modes = [mode for contest in contests for mode in contest[:2] if mode]
+        ratios = slowdowns(name, partial(seconds, make, steps), modes, args.rounds)
         for ours, peer, allowed in contests:
-            line = f"  {ours:8}{ratios[ours]:7.2f}x"
             if peer:
-                share = (ratios[ours] - 1) / (ratios[peer] - 1)
-                verdict = "met" if share <= allowed else "MISSED"
-                line += f"  {peer} {ratios[peer]:.2f}x"
-                line += f"  adds {share:.2f} of it, target {allowed}: {verdict}"
-            print(line, flush=True)
+                show_share(ratios, ours, peer, allowed)
+            else:
+                show({ours: ratios[ours]}, {})
 
 
 if __name__ == "__main__":

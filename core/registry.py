@@ -18,7 +18,7 @@ from tensorstep.core.discovery import (
 )
 from tensorstep.core.errors import TensorstepError, unknown
 from tensorstep.core.extensions import Backend, Command, Frontend, RunOption, Subcommand
-from tensorstep.core.faults import explain, is_switched_on, notice as notice
+from tensorstep.core.faults import explain, is_switched_on, notice
 from tensorstep.core.guards import guard
 from tensorstep.core.hooks import Hooks
 
