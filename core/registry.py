@@ -12,7 +12,7 @@ from weakref import WeakSet
 from tensorstep.core.discovery import (
     FRONTENDS,
     PLUGINS,
-    Plugin as Plugin,
+    Plugin,
     installed_plugins,
     plugin_of,
 )
