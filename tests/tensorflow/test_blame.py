@@ -330,3 +330,20 @@ def test_a_healthy_call_counts_an_op_whose_first_output_it_does_not_return():
         results = [(ranked(x), *both(x)) for _ in range(3)]
         executions = [[run.value_of(tensor).execution for tensor in call] for call in results]
     assert executions == [[0, 0, 0], [1, 1, 1], [2, 2, 2]]
+
+
+def test_a_guarded_step_checks_complex_variables():
+    weight = tf.Variable(tf.complex([1.0, 2.0], [0.0, 1.0]))
+
+    @ts.guard
+    def step(x):
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_sum(tf.abs(weight / x))
+        weight.assign_sub(0.1 * tape.gradient(loss, weight))
+
+    step(tf.complex([1.0, 1.0], [0.0, 0.0]))
+    before = weight.numpy()
+    with pytest.raises(ts.HarmError) as caught:
+        step(tf.complex([0.0, 1.0], [0.0, 0.0]))
+    assert caught.value.verdict.culprit.op == "RealDiv"
+    assert weight.numpy().tolist() == before.tolist()

@@ -11,6 +11,7 @@ from tensorstep.core.capture.custody import Custodian, Members
 from tensorstep.core.errors import TensorstepError
 from tensorstep.core.model import Array
 from tensorstep.core.statistics import kinds_in
+from tensorstep.plugins.backends.tensorflow.values import all_finite, is_inexact_tensor
 
 
 class TensorFlowCustodian(Custodian):
@@ -18,7 +19,7 @@ class TensorFlowCustodian(Custodian):
 
     def __init__(self) -> None:
         self._metrics: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
-        self._all_finite = tf.function(_all_finite, autograph=False, reduce_retracing=True)
+        self._all_finite = tf.function(all_finite, autograph=False, reduce_retracing=True)
 
     def is_tensor(self, kind: type) -> bool:
         if issubclass(kind, tf.compat.v1.Session):
@@ -28,12 +29,12 @@ class TensorFlowCustodian(Custodian):
         return issubclass(kind, tf.Tensor | tf.Variable)
 
     def kinds(self, tensors: Sequence[Any]) -> Sequence[int]:
-        if self._all_finite([tf.convert_to_tensor(t) for t in tensors if t.dtype.is_floating]):
+        if self._all_finite([tf.convert_to_tensor(t) for t in tensors if is_inexact_tensor(t)]):
             return [0] * len(tensors)
         return [0 if (array := self.array(t)) is None else kinds_in(array) for t in tensors]
 
     def array(self, tensor: Any) -> Array | None:
-        return np.asarray(tensor.numpy()) if tensor.dtype.is_floating else None
+        return np.asarray(tensor.numpy()) if is_inexact_tensor(tensor) else None
 
     def version(self, tensor: Any) -> object:
         return None if self.is_mutable(tensor) else 0
@@ -54,14 +55,14 @@ class TensorFlowCustodian(Custodian):
 
     def is_state(self, tensor: Any) -> bool:
         is_figure = tensor.shape.rank == 0 and not getattr(tensor, "trainable", False)
-        return tensor.dtype.is_floating and id(tensor) not in self._metrics and not is_figure
+        return is_inexact_tensor(tensor) and id(tensor) not in self._metrics and not is_figure
 
     def looks_into(self, kind: type) -> bool:
         is_keras = any(base.__module__.startswith("keras.") for base in kind.__mro__)
         is_holder = is_keras and (hasattr(kind, "variables") or hasattr(kind, "assign"))
         return is_holder or issubclass(kind, tf.Module | tf.random.Generator)
 
-    def members(self, item: Any) -> Members:
+    def members(self, item: Any, *, thorough: bool) -> Members:
         """The attributes of the user's own class may lead further, as to an optimizer."""
         if isinstance(item, tf.random.Generator):
             return [("", {"state": item.state}, ["state"])]
@@ -89,7 +90,3 @@ class TensorFlowCustodian(Custodian):
 
 def _plain(variable: Any) -> Any:
     return variable if isinstance(variable, tf.Variable) else variable.value
-
-
-def _all_finite(tensors: list[Any]) -> Any:
-    return tf.reduce_all([tf.reduce_all(tf.math.is_finite(tensor)) for tensor in tensors])

@@ -22,7 +22,7 @@ from tensorstep.plugins.backends.tensorflow.node_sites import NodeSites
 from tensorstep.plugins.backends.tensorflow.places import Places
 from tensorstep.plugins.backends.tensorflow.reading import read_session_run
 from tensorstep.plugins.backends.tensorflow.reporter import Reporter
-from tensorstep.plugins.backends.tensorflow.values import array_of
+from tensorstep.plugins.backends.tensorflow.values import all_finite, array_of
 from tensorstep.plugins.backends.tensorflow.variables import Variables
 
 _MOST_KEPT = 8  # elements
@@ -106,7 +106,7 @@ class Pipelines:
         # TensorFlow keeps a Python function for good, so it must not hold the run.
         keep = functools.partial(_keep, weakref.ref(self), len(self._functions) - 1)
         return tf.cond(
-            _are_finite(inputs) & ~_are_finite(outputs),
+            all_finite(inputs) & ~all_finite(outputs),
             lambda: tf.numpy_function(keep, leaves, tf.bool, stateful=False),
             lambda: tf.constant(False),
         )
@@ -128,7 +128,3 @@ def _floats_in(structure: Any) -> list[Any]:
     return [
         x for x in tf.nest.flatten(structure) if tf.is_symbolic_tensor(x) and x.dtype.is_floating
     ]
-
-
-def _are_finite(tensors: list[Any]) -> Any:
-    return tf.reduce_all([tf.reduce_all(tf.math.is_finite(tensor)) for tensor in tensors] or True)

@@ -52,6 +52,17 @@ def kinds_of(tensor: Any) -> int:
     return 0 if (array := array_of(tensor)) is None else kinds_in(array)
 
 
+def is_inexact_tensor(tensor: Any) -> bool:
+    return bool(tensor.dtype.is_floating or tensor.dtype.is_complex)
+
+
+def all_finite(tensors: Sequence[Any]) -> Any:
+    """As ops of the graph that is being built."""
+    parts = [x for x in tensors if not x.dtype.is_complex]
+    parts += [f(x) for x in tensors if x.dtype.is_complex for f in (tf.math.real, tf.math.imag)]
+    return tf.reduce_all([tf.reduce_all(tf.math.is_finite(part)) for part in parts] or True)
+
+
 def form_of(tensor: Any, array: Array | None) -> RecordForm:
     if type(tensor) is private.EagerTensor:
         shape = private.shape_of(tensor) if array is None else array.shape
