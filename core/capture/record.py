@@ -54,7 +54,8 @@ class Record:
     time: float = 0.0
     kinds: int = 0
     # Set by an observer that follows this tensor's buffer: every op that reads it is reported.
-    # Its `provenance(sources)` tells another process where it was born.
+    # Its `provenance(sources)` tells another process where it was born, and it is `mixed` if
+    # the buffer's elements differ in their origins.
     taint: Any = None
     stats: Stats | None = None
     array: Array | None = None  # a copy of the value, if one was kept

@@ -23,7 +23,10 @@ class Listener:
         """Gradients of this value are about to be computed."""
 
     def updating(self, gradients: Sequence[Record]) -> None:
-        """An update from these gradients is certain to be applied next."""
+        """An update from these gradients is certain to be applied next.
+
+        Where checks are read in batches, this may be told only after a non-finite loss.
+        """
 
     def updated(self, variables: Sequence[Value], gradients: Sequence[Record]) -> None:
         """An update was applied. `variables` holds at least those that are now non-finite."""

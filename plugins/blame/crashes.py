@@ -74,7 +74,8 @@ def _may_cause(flow: Flow, error: BaseException) -> bool:
     """Whether this flow in an op's operands would explain its error."""
     if _ABOUT_VALUES.search(str(error)):
         return flow.accidental or bool(flow.kinds)
-    if _ABOUT_FORM.search(str(error)):  # only an index that a NaN decided has to do with that
+    # Only an index that a NaN decided has to do with those. A kernel's assertion gives no cause.
+    if _ABOUT_FORM.search(str(error)) and "device-side assert" not in str(error):
         return flow.accidental and not flow.kinds and isinstance(error, IndexError)
     return flow.accidental
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tensorstep.core.capture.record import Op, Value
-from tensorstep.core.model import NON_FINITE, Array, Role
+from tensorstep.core.model import NON_FINITE, UNCHECKED, Array, Role
 from tensorstep.core.statistics import elements_of, kinds_in
 from tensorstep.plugins.blame.lineage import Flow, Taint
 
@@ -44,12 +44,20 @@ def strands_in(value: Value, index: int = 0) -> list[Strand]:
     strands = shadows_in(value, index)
     flows = [flow for flow in taint.flows if flow.kinds]
     whole = not taint.partial and value.shape == tuple(record.form[1]) and taint.labels is None
-    if not flows or whole or (array := value.array()) is None:
+    array = value.array() if flows and not whole else None
+    if array is not None:
+        kinds = kinds_in(array)
+    elif value.late and not whole and not record.kinds & UNCHECKED and value.entire() is value:
+        kinds = record.kinds  # it is the very part that was written last, and checked then
+    else:
         return strands + [Strand(flow, index, value) for flow in flows]
-    if not (kinds := kinds_in(array)):
-        return strands
-    positions = value.positions() if taint.labels is not None else None
-    if taint.labels is not None and positions and positions[1] == taint.labels.size:
+    positions = value.positions() if kinds and taint.labels is not None else None
+    if (
+        array is not None
+        and taint.labels is not None
+        and positions
+        and positions[1] == taint.labels.size
+    ):
         labels = taint.labels[positions[0]] * elements_of(array, NON_FINITE)
         found = []
         for number, flow in enumerate(taint.flows, 1):

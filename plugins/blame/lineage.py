@@ -131,6 +131,11 @@ class Taint:
     masked: bool = False  # an op has read it and given a finite result
     read: bool = False
 
+    @property
+    def mixed(self) -> bool:
+        """Whether it takes the elements to tell which flows a view holds."""
+        return len(self.flows) > 1 or self.partial
+
     def provenance(self, sources: Sources) -> Provenance | None:
         """None where it has no line of the user's to name."""
         flows = [flow for flow in self.flows if flow.kinds and flow.origin.record.site.frame]

@@ -7,16 +7,13 @@ from dataclasses import dataclass
 
 from tensorstep.core.capture.record import Op, Record, Value
 from tensorstep.core.capture.run import Clock, Run
+from tensorstep.core.capture.sentry import MOST_LAST_SKIPS, MOST_ONLY_SKIPS, MOST_SKIPS
 from tensorstep.core.model import Frame, Phase, Role
 from tensorstep.core.verdict import Cause, Harm
 from tensorstep.plugins.blame.elements import flows_in
 from tensorstep.plugins.blame.finding import Finding
 from tensorstep.plugins.blame.follower import Follower
 from tensorstep.plugins.blame.lineage import Flow, feeds_itself, worst
-
-_MOST_SKIPS = 50  # updates in a row
-_MOST_LAST_SKIPS = 10  # with which a run may end
-_MOST_ONLY_SKIPS = 3  # where no update was ever applied
 
 
 @dataclass
@@ -52,7 +49,7 @@ class Training:
         if flows:
             self._suspect = flow = worst(flows)
             finding = Finding(Harm.LOSS, f"{flow.noun} reached the loss", flow, value.site.frame)
-            self._losses = [*self._losses[-_MOST_SKIPS:], _BadLoss(finding, self._run.count)]
+            self._losses = [*self._losses[-MOST_SKIPS:], _BadLoss(finding, self._run.count)]
 
     def note_check(self, value: Value, flow: Flow) -> None:
         """A metric costs no update: no gradient passes it, or its step's update is done."""
@@ -119,7 +116,7 @@ class Training:
         if any(branch.gives_up for branch in flow.origin.branches):
             what = f"{flow.noun} made the program give up training"
         self._stall = Finding(harm, what, flow, self._here(), run.step)
-        return self._stall if self._skips >= _MOST_SKIPS else None
+        return self._stall if self._skips >= MOST_SKIPS else None
 
     def ended(self) -> Finding | None:
         """Harm, if training never got going again."""
@@ -129,7 +126,7 @@ class Training:
         if self._stall is None:
             return None
         gave_up = any(branch.gives_up for branch in self._stall.flow.origin.branches)
-        most = _MOST_LAST_SKIPS if self._has_updated else _MOST_ONLY_SKIPS
+        most = MOST_LAST_SKIPS if self._has_updated else MOST_ONLY_SKIPS
         return self._stall if gave_up or self._skips >= most else None
 
     def excuses(self, flow: Flow) -> bool:

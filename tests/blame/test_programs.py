@@ -1,7 +1,8 @@
 """Whole programs through the command line.
 
 A failing program marks its line with `# culprit: PHASE, HARM`; the marks are model-labelled. One
-named healthy_* holds non-finite values too, and must run as it does without us.
+named healthy_* holds non-finite values too, and must run as it does without us. PyTorch's run
+a second time with their checks deferred, as on a GPU.
 """
 
 import re
@@ -12,10 +13,20 @@ import pytest
 PROGRAMS = sorted((Path(__file__).parent / "programs").glob("*/*.py"))
 HEALTHY = [path for path in PROGRAMS if path.name.startswith("healthy_")]
 FAILING = [path for path in PROGRAMS if path not in HEALTHY]
+# These get a process of their own, in which the framework is imported while the run watches.
+UNFORKED = {"softmax_overflows", "healthy_viterbi", "compiled", "spoilt_in_a_spawned_worker"}
 
 
-def name(path):
-    return f"{path.parent.name}-{path.stem}"
+def cases(paths):
+    for path in paths:
+        yield pytest.param(path, False, id=f"{path.parent.name}-{path.stem}")
+        if path.parent.name == "torch" and path.stem not in UNFORKED:
+            yield pytest.param(path, True, id=f"deferred-{path.stem}")
+
+
+@pytest.fixture
+def runner(shell, forking, path, deferred):
+    return shell if path.stem in UNFORKED else forking(path.parent.name, deferred)
 
 
 def marked(path):
@@ -27,9 +38,9 @@ def marked(path):
     return line, mark[1], mark[2]
 
 
-@pytest.mark.parametrize("path", FAILING, ids=name)
-def test_a_failing_program_gets_its_line(shell, path):
-    ran = shell.run(path)
+@pytest.mark.parametrize(("path", "deferred"), list(cases(FAILING)))
+def test_a_failing_program_gets_its_line(runner, path):
+    ran = runner.run(path)
     culprit = ran.outcome["culprit"] or {}
     assert (culprit.get("line"), culprit.get("phase"), ran.outcome["harm"]) == marked(path), ran.err
     assert ran.status == 3
@@ -37,9 +48,9 @@ def test_a_failing_program_gets_its_line(shell, path):
     assert not [gap for gap in ran.outcome["gaps"] if "failed" in gap or "could not" in gap]
 
 
-@pytest.mark.parametrize("path", HEALTHY, ids=name)
-def test_a_healthy_program_raises_no_alarm_and_does_not_notice(shell, path):
-    ran, plain = shell.run(path), shell.python(path)
+@pytest.mark.parametrize(("path", "deferred"), list(cases(HEALTHY)))
+def test_a_healthy_program_raises_no_alarm_and_does_not_notice(runner, path):
+    ran, plain = runner.run(path), runner.python(path)
     assert (ran.status, ran.outcome["culprit"]) == (0, None), ran.err
     assert ran.outcome["absorbed"] > 0
     assert not [gap for gap in ran.outcome["gaps"] if "failed" in gap or "could not" in gap]

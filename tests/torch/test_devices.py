@@ -20,7 +20,7 @@ from tensorstep.api import Watching
 from tensorstep.core.capture.run import Clock
 from tensorstep.core.capture.settings import Settings
 from tensorstep.core.statistics import statistics
-from tensorstep.plugins.backends.torch import late, probes, records, tracer
+from tensorstep.plugins.backends.torch import late, probes, queueing
 
 MODES = {"watch": None, "stats": False, "values": True}
 
@@ -57,7 +57,7 @@ def batches(monkeypatch):
         sizes.extend(filter(None, [sum(isinstance(item, probes.Probe) for item in batch)]))
         return probes.read_probes(batch)
 
-    monkeypatch.setattr(tracer, "read_probes", read)
+    monkeypatch.setattr(queueing, "read_probes", read)
     return sizes
 
 
@@ -133,7 +133,7 @@ def test_checks_are_read_at_the_loss_and_the_update(device, watching, batches, m
         batches.clear()
         found += [step(), step()]
     assert all(map(torch.equal, expected, found))
-    assert len(batches) <= 2 * (2 if mode == "watch" else 3) + 1
+    assert len(batches) == 2 * 2
 
 
 def samples():
@@ -166,7 +166,7 @@ def test_a_device_records_what_the_host_would(device, watching, tmp_path, monkey
 
 
 def test_copies_on_their_way_are_bounded(device, watching, batches, monkeypatch):
-    monkeypatch.setattr(records, "Allowance", lambda: late.Allowance(values=10_000))
+    monkeypatch.setattr(queueing, "Allowance", lambda: late.Allowance(values=10_000))
     with watching(values=True) as run:
         run.use_clock(Clock.OPTIMIZER)  # or each iteration is a step
         for _ in range(30):
@@ -174,24 +174,77 @@ def test_copies_on_their_way_are_bounded(device, watching, batches, monkeypatch)
     assert batches == [3] * 10
 
 
-def test_waiting_checks_keep_no_memory(device, watching):
+def test_waiting_checks_keep_only_small_tensors_and_few_of_them(device, watching):
+    def storage_of(size):
+        return weakref.ref(torch.ones(size, device=device).log_().untyped_storage())
+
     with watching() as run:
-        x = torch.ones(9, device=device).exp().log_()
-        reference = weakref.ref(x.untyped_storage())
-        del x
-        assert run.deferred and reference() is None
+        run.use_clock(Clock.OPTIMIZER)
+        large, small = storage_of(1 << 19), [storage_of(1 << 18) for _ in range(40)]
+        assert run.deferred and large() is None
+        assert sum(storage().nbytes() for storage in small if storage() is not None) == 32 << 20
+        run.settle()
+        assert all(storage() is None for storage in small)
 
 
-def train_on(device, loss_of):
-    weight = nn.Parameter(torch.tensor([4.0, -3.0], device=device))
+LARGE = 1 << 18  # pairs of numbers, which are too many to keep
+
+
+def train_on(device, loss_of, pairs=LARGE):
+    weight = nn.Parameter(torch.tensor([4.0, -3.0], device=device).repeat(pairs))
     loss_of(weight).sum().backward()
     torch.optim.SGD([weight], lr=0.1).step()
 
 
-def test_an_operand_that_autograd_kept_is_shown(device, verdict_of):
-    birth = verdict_of(lambda: train_on(device, lambda w: (w * 2).log())).birth
-    assert (birth.place.op, birth.operands[0].min, birth.operands[0].max) == ("log", -6, 8)
+@pytest.mark.parametrize(("op", "pairs"), [("log", LARGE), ("sqrt", 1)])
+def test_an_operand_that_is_small_or_that_autograd_kept_is_shown(device, verdict_of, op, pairs):
+    birth = verdict_of(lambda: train_on(device, lambda w: getattr(w * 2, op)(), pairs)).birth
+    assert (birth.place.op, birth.operands[0].min, birth.operands[0].max) == (op, -6, 8)
     assert "gone" not in birth.reason
+
+
+def test_operands_are_shown_under_a_closure(device, verdict_of):
+    def program():
+        weight = nn.Parameter(torch.tensor([4.0, -3.0], device=device))
+        optimizer = torch.optim.SGD([weight], lr=0.1)
+        optimizer.step()
+        batch = torch.ones(2, device=device)
+        optimizer.step(lambda: (weight * batch).log().sum().backward())
+
+    assert verdict_of(program).birth.operands[0].min == -3
+
+
+def test_a_parameter_that_was_updated_since_does_not_pass_for_an_operand(device, verdict_of):
+    def program():
+        weight = nn.Parameter(torch.tensor([0.0, 2.0], device=device))
+        optimizer = torch.optim.SGD([weight], lr=0.1)
+        optimizer.step()
+        weight.log().clamp(min=-9).sum().backward()
+        optimizer.step()
+
+    birth = verdict_of(program).birth
+    assert birth.place.op == "log_backward.div" and birth.operands[1].max is None
+
+
+def test_a_bad_loss_is_stopped_before_the_update(device, verdict_of):
+    weight = nn.Parameter(torch.tensor([-1.0], device=device))
+
+    def program():
+        optimizer = torch.optim.SGD([weight], lr=0.1)
+        optimizer.step()
+        weight.sqrt().sum().backward()
+        optimizer.step()
+
+    assert verdict_of(program).harm == "loss" and weight.item() == -1
+
+
+def test_a_large_buffer_is_not_blamed_for_the_part_that_was_written(device, verdict_of):
+    def loss_of(weight):
+        buffer = torch.empty(2, len(weight), device=device)
+        buffer[1] = weight.detach()
+        return weight * buffer[1].sqrt()
+
+    assert verdict_of(lambda: train_on(device, loss_of)).culprit.op == "sqrt"
 
 
 def overwritten(weight):
@@ -206,6 +259,51 @@ def test_an_operand_that_is_gone_is_said_to_be(device, verdict_of, loss_of):
     birth = verdict_of(lambda: train_on(device, loss_of)).birth
     assert birth.place.op in ("sqrt", "log") and birth.operands[0].min is None
     assert "an operand was gone by then" in birth.reason
+
+
+@pytest.fixture
+def kernels():
+    """Gives the CPU a stand-in for a kernel of a GPU."""
+    library = torch.library.Library("aten", "IMPL")
+    with warnings.catch_warnings(action="ignore"):  # that one is overridden
+        yield partial(library.impl, dispatch_key="CPU")
+    library._destroy()
+
+
+def test_the_padding_of_fused_attention_is_no_birth(device, watching, kernels):
+    def attend(query, *args, **kwargs):
+        sums = torch.full((1, 1, 32), torch.inf)
+        sums[..., : query.shape[2]] = 1
+        return query.clone(), sums, torch.tensor(0), torch.tensor(0)
+
+    kernels("_scaled_dot_product_efficient_attention", attend)
+    x = torch.ones(1, 1, 5, 8, device=device)
+    with watching() as run:
+        sums = torch.ops.aten._scaled_dot_product_efficient_attention(x, x, x, None, True)[1]
+    assert sums.isinf().any() and run.outcome.ops
+    assert (run.outcome.absorbed, run.outcome.gaps) == ([], [])
+
+
+def test_a_nan_that_makes_a_kernel_assert_is_blamed(kernels, monkeypatch):
+    """On the CPU only, since a GPU would be of no use to the other tests afterwards."""
+
+    def fail(*args):
+        raise RuntimeError("CUDA error: device-side assert triggered")
+
+    def launch(probabilities, *args, **kwargs):
+        monkeypatch.setattr(queueing, "read_probes", fail)
+        return torch.zeros(1, dtype=torch.long)
+
+    kernels("multinomial", launch)
+    kernels("cumsum", fail)
+    with pytest.raises((ts.HarmError, RuntimeError)), ts.watch(defer_checks=True) as run:
+        probabilities = (torch.ones(3) - 2).sqrt().softmax(0)
+        token = torch.multinomial(probabilities, 1)
+        (token * 1.0).cumsum(0)
+    outcome = run.outcome
+    assert (outcome.verdict.harm, outcome.verdict.culprit.op) == ("error", "sqrt")
+    assert outcome.failure.place.op == "multinomial"
+    assert ["checks were lost" in gap for gap in outcome.gaps] == [True]
 
 
 def test_a_mask_is_told_from_a_row_that_is_masked_entirely(device, verdict_of):

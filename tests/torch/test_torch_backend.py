@@ -107,7 +107,7 @@ def test_the_culprit_has_its_scope_and_the_parameters_are_spared(deferred):
     assert (verdict.harm, verdict.culprit.tensor) == ("loss", "encoder.3/sqrt:0")
     assert verdict.culprit.line == Norm.forward.__code__.co_firstlineno + 2
     assert all(parameter.isfinite().all() for parameter in model.parameters())
-    assert (verdict.birth.operands[0].min is None) == deferred
+    assert verdict.birth.operands[0].min < 0
 
 
 DTYPES = [
@@ -296,3 +296,25 @@ def test_a_worker_names_its_line_and_outlives_the_watch_unnoticed():
     assert verdict.culprit.line == Ratios.__getitem__.__code__.co_firstlineno + 2
     [batch] = loader
     assert batch.isnan().tolist() == [[True, True], [False, False]]
+
+
+@pytest.mark.parametrize("write", [lambda w: w.add_(1), lambda w: w.data.add_(1)])
+def test_a_parameter_that_changed_after_the_run_is_not_shown_as_the_runs(write):
+    model = nn.Linear(2, 2)
+    with ts.watch() as run:
+        model(torch.ones(2))
+    with torch.no_grad():
+        write(model.bias)
+    assert run.session.trace["weight"].value().tolist() == model.weight.tolist()
+    with pytest.raises(ts.TensorstepError, match="is gone"):
+        run.session.trace["bias"].value()
+
+
+def test_gradients_that_share_a_buffer_keep_their_names():
+    def program():
+        model, flat = nn.Linear(1, 1), torch.tensor([1e30, 2.0])
+        model(torch.ones(1))
+        model.weight.grad, model.bias.grad = flat[:1].view(1, 1), flat[1:]
+        torch.optim.SGD(model.parameters(), lr=1e30).step()
+
+    assert verdict_of(program).birth.operands[0].place.tensor == "weight.grad"

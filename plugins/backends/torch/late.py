@@ -2,29 +2,43 @@
 
 import weakref
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from tensorstep.core.capture.record import Record, Value
+from tensorstep.core.capture.record import Record, Value, strided_positions
 from tensorstep.core.model import NAN, NON_FINITE, Array, Role
 from tensorstep.plugins.backends.torch import private
 from tensorstep.plugins.backends.torch.values import TorchValue, array_of
 
+_SMALL = 1 << 20  # bytes
+
 
 @dataclass
 class Allowance:
-    """The bytes that one batch of checks may still bring to the host."""
+    """The bytes that one batch of checks may still take."""
 
-    values: int = 256 << 20  # for the trace file; then the batch is read
-    operands: int = 64 << 20  # to explain births
+    values: int = 256 << 20  # on the host, for the trace file; then the batch is read
+    operands: int = 64 << 20  # on the host, to explain births
+    kept: int = 32 << 20  # on the device, in small tensors that outlive their last use
+    storages: dict[int, Any] = field(default_factory=dict)  # of those, by id
+    stale: set[Record | None] = field(default_factory=set)  # overwritten out of sight
+
+    def keeps(self, storage: Any) -> bool:
+        if id(storage) not in self.storages:
+            if (size := storage.nbytes()) > min(_SMALL, self.kept):
+                return False
+            self.kept -= size
+            self.storages[id(storage)] = storage
+        return True
 
 
 class LateValue(Value):
-    """It keeps no memory alive. It has elements while the program, or autograd, still has them.
+    """It has elements if it is small and was kept, or while the program or autograd has them.
 
-    They are fetched only for an op that gave birth: masks pass through every healthy step.
+    They are fetched only for a birth, or where origins meet: masks pass through healthy steps.
     """
 
     late = True
@@ -34,17 +48,18 @@ class LateValue(Value):
     ) -> None:
         tensor = value.tensor
         self.record = value.record
+        self.is_kept = allowance.keeps(storage := tensor.untyped_storage())
         self._made, self._key, self._allowance = made, key, allowance
-        self._storage = weakref.ref(tensor.untyped_storage())
-        self._form = tensor.dtype, tensor.storage_offset(), tensor.shape, tensor.stride()
+        self._storage = weakref.ref(storage)
+        self._dtype, self._offset = tensor.dtype, int(tensor.storage_offset())
+        self._shape, self._strides = tensor.shape, tensor.stride()
+        self._is_plain = not self._offset and tensor.is_contiguous()
         self._differentiable = tensor.requires_grad
         self._fetched: Array | None = None
-        plain = self.record.layout is None and tensor.is_contiguous()
-        self._is_entire = plain and tensor.shape == self.record.form[1] and not self._form[1]
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return tuple(self._form[2])
+        return tuple(self._shape)
 
     @property
     def differentiable(self) -> bool:
@@ -53,16 +68,16 @@ class LateValue(Value):
     def alive(self) -> Tensor | None:
         """The tensor, unless it has been freed or overwritten."""
         storage = self._storage()
-        if storage is None or vars(storage).get(self._key) is not self.record:
+        if storage is None or not self._is_still_in(vars(storage).get(self._key)):
             return None
-        dtype, *geometry = self._form
-        if dtype.is_complex or not storage.nbytes():  # it may be conjugated; FSDP frees in place
+        if self._dtype.is_complex or not storage.nbytes():  # it may be conjugated; FSDP frees so
             return None
         with private.unwatched():
-            return torch.empty(0, dtype=dtype, device=storage.device).set_(storage, *geometry)
+            tensor = torch.empty(0, dtype=self._dtype, device=storage.device)
+            return tensor.set_(storage, self._offset, self._shape, self._strides)
 
     def array(self) -> Array | None:
-        if self._fetched is None and any(map(_gave_birth, self._made)):
+        if self._fetched is None and any(map(self._is_needed_for, self._made)):
             tensor = self.alive()
             if tensor is not None and tensor.nbytes <= self._allowance.operands:
                 self._allowance.operands -= tensor.nbytes
@@ -70,10 +85,23 @@ class LateValue(Value):
         return self._fetched
 
     def entire(self) -> Value | None:
-        return self if self._is_entire else None
+        layout = None if self._is_plain else (self._strides, self._offset)
+        return self if (self.shape, layout) == (self.record.form[1], self.record.layout) else None
 
-    def positions(self) -> None:
-        """Elements are not followed, as most ops on their way have none to show."""
+    def positions(self) -> tuple[Array, int] | None:
+        if not self.is_kept or (storage := self._storage()) is None:
+            return None
+        size = storage.nbytes() // self._dtype.itemsize
+        return strided_positions(self._shape, self._strides, self._offset), size
+
+    def _is_still_in(self, latest: Record | None) -> bool:
+        """Giving a tensor a name does not change it."""
+        while latest and latest.id > self.record.id and latest.site.role is Role.VARIABLE:
+            latest = latest.inputs[0] if latest.inputs else None
+        return latest is self.record and latest not in self._allowance.stale
+
+    def _is_needed_for(self, made: Record) -> bool:
+        return _gave_birth(made) or (self.is_kept and _origins_meet_in(made))
 
 
 def _gave_birth(record: Record) -> bool:
@@ -83,3 +111,8 @@ def _gave_birth(record: Record) -> bool:
     for source in record.inputs:
         before |= source.kinds & NON_FINITE
     return bool(record.kinds & NAN & ~before or (record.kinds & NON_FINITE and not before))
+
+
+def _origins_meet_in(record: Record) -> bool:
+    taints = {source.taint for source in record.inputs if source.taint}
+    return bool(record.kinds & NON_FINITE) and (len(taints) > 1 or any(t.mixed for t in taints))

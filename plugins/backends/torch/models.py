@@ -17,6 +17,7 @@ from tensorstep.core.model import Phase
 from tensorstep.plugins.backends.torch import private
 from tensorstep.plugins.backends.torch.places import Context, Places
 from tensorstep.plugins.backends.torch.records import Records
+from tensorstep.plugins.backends.torch.sealed import Seal, SealedValue, seal_of
 from tensorstep.plugins.backends.torch.values import TorchValue
 
 
@@ -44,6 +45,7 @@ class Models:
         self._records = records
         self._first_name: str | None = None
         self._by_id: dict[int, Variable] = {}
+        self._seals: dict[tuple[int, int], Seal] = {}  # by `_part`
 
     def discover(self, module: Module, frame: FrameType | None) -> str | None:
         """The scope of a module that is called for the first time; None if it needs none."""
@@ -114,7 +116,13 @@ class Models:
         """Parameters, gradients and buffers, under the record of their last write."""
         for variable in (*self.parameters, *self.buffers):
             tensor = tensor_of(variable)
-            yield from filter(None, map(self._records.known, (tensor, gradient_of(tensor))))
+            for value in filter(None, map(self._records.known, (tensor, gradient_of(tensor)))):
+                seal = self._seals.get(_part(value))
+                yield SealedValue(value, seal) if seal else value
+
+    def seal(self) -> None:
+        """The run has ended, and what the program writes from now on is not its tensors."""
+        self._seals = {_part(value): seal_of(value.tensor) for value in self.current()}
 
     def _adopt(self, module: Module, scope: str, context: Context) -> None:
         self.scopes[id(module)] = scope
@@ -170,6 +178,11 @@ class Models:
             self._first_name = name
         # A variable that is bound to a new model, as in cross-validation, keeps its prefix.
         return "" if name == self._first_name else name
+
+
+def _part(value: TorchValue) -> tuple[int, int]:
+    """Variables may be parts of one buffer, and so have one record."""
+    return value.record.id, int(value.tensor.storage_offset())
 
 
 def tensor_of(variable: Variable) -> Tensor | None:

@@ -1,33 +1,30 @@
 """Reports each op that reaches the dispatcher."""
 
-import math
 import sys
 import threading
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
+from contextlib import suppress
 from types import FrameType
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from tensorstep.core.capture.record import LiveSite, Op, Preserved, Record, Value
+from tensorstep.core.capture.record import LiveSite, Op, Record, Value
 from tensorstep.core.capture.run import Run
-from tensorstep.core.capture.watch import Watch
 from tensorstep.core.errors import describe
-from tensorstep.core.model import NON_FINITE, UNCHECKED, Array, Role
 from tensorstep.plugins.backends.torch import held, private
 from tensorstep.plugins.backends.torch.collectives import Collectives
-from tensorstep.plugins.backends.torch.late import LateValue
+from tensorstep.plugins.backends.torch.particulars import Particulars, preserved
 from tensorstep.plugins.backends.torch.places import Places
 from tensorstep.plugins.backends.torch.plans import Plan, plan_for
+from tensorstep.plugins.backends.torch.queueing import is_from_earlier_kernel
 from tensorstep.plugins.backends.torch.records import Records
-from tensorstep.plugins.backends.torch.values import SUMMABLE, TorchValue, array_of, dense
+from tensorstep.plugins.backends.torch.values import TorchValue
 from tensorstep.plugins.backends.torch.workers import watch_workers
 
 _NO_KEYWORDS: dict[str, Any] = {}
 _NOT_TENSORS = frozenset([int, float, bool, str, type(None), torch.dtype])
-_WORTH_A_COPY = 1 << 16  # elements, of an operand that an op overwrites
 
 
 class Ops(private.Mode):  # type: ignore[no-untyped-call]
@@ -38,17 +35,15 @@ class Ops(private.Mode):  # type: ignore[no-untyped-call]
 
     def __init__(self, run: Run, places: Places, records: Records) -> None:
         super().__init__()
-        self.spoilt_in_place: Callable[[TorchValue], None] = lambda value: None
+        self.particulars = Particulars(run, places, records)
         self._run = run
         self._places = places
         self._records = records
         self._collectives = Collectives(run, places, records)
         self._plans: dict[int, Plan] = {}
         self._turn = threading.RLock()
-        self._writing: set[LiveSite] = set()  # the sites of in-place ops whose checks are deferred
 
     def suspend(self) -> None:
-        self._records.allowance.operands = 0  # what is written out of sight would pass for one
         if self.active:
             watch_workers(None)
         super().suspend()
@@ -88,21 +83,22 @@ class Ops(private.Mode):  # type: ignore[no-untyped-call]
             try:
                 site = self._places.site(plan, frame)
                 inputs = self._routine_inputs(plan, site, args)
-                parts = self._prepare(plan, site, args, kwargs, frame) if inputs is None else None
+                if inputs is None:
+                    parts = self.particulars.prepare(plan, site, args, kwargs, frame)
             except Exception as error:
                 self._give_up(plan, error)
                 return plan.call(*args, **kwargs)
             try:
                 result = plan.call(*args, **kwargs)
             except Exception as error:
-                self._run.tell("failed", Op(site, self._operands(plan, args, frame)), error)
+                self._failed(plan, site, args, frame, error)
                 error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
                 raise
             try:
-                if inputs is None or not self._conclude_routine(plan, site, inputs, args, result):
-                    for index, (part, operands) in enumerate(parts or [(args, None)]):
-                        made = result[index] if plan.each and result is not None else result
-                        self._conclude(plan, site, part, kwargs, operands, made)
+                if inputs is None:
+                    self.particulars.conclude(plan, site, parts, kwargs, result)
+                elif not self._conclude_routine(plan, site, inputs, args, result):
+                    self.particulars.conclude(plan, site, [(args, None)], kwargs, result)
             except Exception as error:
                 self._give_up(plan, error)
             return result
@@ -163,97 +159,19 @@ class Ops(private.Mode):  # type: ignore[no-untyped-call]
                 for x in plan.operands(args)
             ]
             values = list(map(TorchValue, made, outputs))
-            operands = _preserved(operands, [result], lambda value: False)
-            self._run.after(Op(site, operands, values), stored=True)
+            self._run.after(Op(site, preserved(operands, [result]), values), stored=True)
             if plan.writes:
-                self.spoilt_in_place(values[0])
+                self.particulars.spoilt_in_place(values[0])
         return True
 
-    def _operands(self, plan: Plan, args: Any, frame: FrameType | None) -> list[Value | float]:
-        found = (
-            self._records.value(operand, frame) if isinstance(operand, Tensor) else operand
-            for operand in plan.operands(args)
-        )
-        return [operand for operand in found if operand is not None]
-
-    def _prepare(
-        self, plan: Plan, site: LiveSite, args: Any, kwargs: Any, frame: FrameType | None
-    ) -> list[tuple[Any, list[Value | float] | None]]:
-        """The arguments and operands of the op, or of each op that a foreach op stands for."""
-
-        def worth_a_copy(value: TorchValue) -> bool:
-            small = plan.fragile and value.tensor.numel() <= _WORTH_A_COPY
-            return not self._records.deferring and (small or value.record.taint is not None)
-
-        parts = _split(args) if plan.each else [args]
-        read = [self._operands(plan, part, frame) for part in parts]
-        if site.before:  # once, since the parts run as one
-            self._run.before(Op(site, [operand for operands in read for operand in operands]))
-        return [
-            (part, _preserved(operands, plan.written(part, kwargs), worth_a_copy))
-            for part, operands in zip(parts, read, strict=True)
-        ]
-
-    def _conclude(
-        self,
-        plan: Plan,
-        site: LiveSite,
-        args: Any,
-        kwargs: Any,
-        operands: list[Value | float] | None,
-        result: Any,
+    def _failed(
+        self, plan: Plan, site: LiveSite, args: Any, frame: FrameType | None, error: Exception
     ) -> None:
-        records, written = self._records, plan.written(args, kwargs)
-        if operands is None:
-            operands = _preserved(self._operands(plan, args, None), written, lambda value: False)
-        if plan.reads_out:
-            if operands and isinstance(value := operands[0], Value):
-                if value.kinds & UNCHECKED:  # the program has just waited for the device itself
-                    self._run.settle()
-                if value.record.taint:
-                    self._run.tell("escaped", value)
-            return
-        results = result if isinstance(result, list | tuple) else [result]
-        fresh = [t for t in results if isinstance(t, Tensor) and not any(t is w for w in written)]
-        if plan.role is not Role.ENTER:  # an output that has a record is a view of an operand
-            fresh = [tensor for tensor in fresh if not records.known(tensor)]
-        if any(tensor.is_mkldnn for tensor in fresh):
-            self._run.gap("mkldnn tensors were not checked")
-        outputs = [plain for tensor in fresh + written if (plain := dense(tensor)) is not None]
-        if not outputs or (plan.role is Role.ALLOCATE and not outputs[0].numel()):
-            return
-        if written and private.is_view(written[0]):
-            self._places.wrote_into_view(site)
-        values = records.report(
-            self._in_its_role(plan, site, args, outputs[0]),
-            operands,
-            outputs,
-            in_place=bool(written) or plan.role is Role.ENTER,
-            kinds=UNCHECKED if plan.role is Role.ALLOCATE else None,
-            route=partial(_route, plan, args, kwargs) if plan.role is Role.MOVE else None,
-        )
-        if written and plan.role is not Role.ENTER:
-            if values[-1].kinds & NON_FINITE:
-                self.spoilt_in_place(values[-1])
-            elif values[-1].kinds and site not in self._writing:
-                if not self._writing:
-                    self._run.add(
-                        Watch(after=self._wrote, suspicious=True, name="checking updates")
-                    )
-                self._writing.add(site)
-
-    def _wrote(self, op: Op) -> None:
-        value = op.outputs[-1] if op.site in self._writing else None
-        if isinstance(value, LateValue) and value.kinds and (tensor := value.alive()) is not None:
-            self.spoilt_in_place(TorchValue(value.record, tensor))
-
-    def _in_its_role(self, plan: Plan, site: LiveSite, args: Any, output: Tensor) -> LiveSite:
-        if plan.name in ("eq", "ne"):  # which is how isfinite is spelt
-            is_check = args[0] is args[1] or (isinstance(args[1], float) and math.isinf(args[1]))
-            return self._places.variant(site, Role.CHECK) if is_check else site
-        if plan.name == "to" and args[0].dtype in SUMMABLE and not output.is_floating_point():
-            return self._places.variant(site, Role.DECIDE)
-        return site
+        """Checking a new operand may fail as the op did, as when memory has run out."""
+        if not is_from_earlier_kernel(error):
+            with suppress(RuntimeError):
+                operands = self.particulars.operands(plan, args, frame)
+                self._run.tell("failed", Op(site, operands), error)
 
     def _give_up(self, plan: Plan, error: Exception) -> None:
         self._run.alert(f"torch's {plan.name} could not be checked ({describe(error)[:200]})")
@@ -261,47 +179,3 @@ class Ops(private.Mode):  # type: ignore[no-untyped-call]
 
 def _holds_nothing(shape: Sequence[Any]) -> bool:
     return any(type(length) is int and not length for length in shape)  # it may be symbolic
-
-
-def _preserved(
-    operands: list[Value | float], written: list[Any], copy: Callable[[TorchValue], bool]
-) -> list[Value | float]:
-    """The operands, with those that the op overwrites set aside."""
-    return [
-        Preserved(x, copy=copy(x))
-        if isinstance(x, TorchValue) and any(x.tensor is target for target in written)
-        else x
-        for x in operands
-    ]
-
-
-def _split(args: Sequence[Any]) -> list[list[Any]]:
-    """A foreach op as the ops that it stands for."""
-    count = len(args[0])
-    is_each = [isinstance(arg, list | tuple) and len(arg) == count for arg in args]
-    return [
-        [arg[index] if each else arg for arg, each in zip(args, is_each, strict=True)]
-        for index in range(count)
-    ]
-
-
-def _route(plan: Plan, args: Any, kwargs: Any, stand_ins: Sequence[Array]) -> Array | None:
-    """Move the stand-ins as the op moved its floating-point operands."""
-    remaining = list(stand_ins)
-
-    def swap(arg: Any, position: int) -> Any:
-        if isinstance(arg, list | tuple):
-            return [swap(item, -1) for item in arg]
-        if isinstance(arg, Tensor):
-            stand_in = remaining.pop(0)
-            return torch.from_numpy(stand_in) if arg.is_floating_point() else arg
-        is_operand = position in plan.numbers and isinstance(arg, int | float)
-        return float(remaining.pop(0)) if is_operand else arg
-
-    if plan.first or plan.name in ("sort", "topk") or "out" in kwargs:
-        return None
-    try:
-        moved = plan.call(*(swap(arg, position) for position, arg in enumerate(args)), **kwargs)
-    except (RuntimeError, IndexError):
-        return None
-    return array_of(moved)

@@ -4,6 +4,7 @@ import dis
 import threading
 from collections.abc import Hashable
 from dataclasses import dataclass, field
+from traceback import walk_stack
 from types import FrameType
 from typing import Any
 
@@ -109,10 +110,9 @@ class Places(Listener):
             op, phase = "input", Phase.INPUT
         elif op in PRODUCTS and frame and _calls_linear(frame):
             op = "linear"
-        stack = context.stack + stack
-        if any(level.function == private.COMPILED_WRAPPER for level in stack):
+        if frame and any(private.calls_compiled_code(outer) for outer, _ in walk_stack(frame)):
             run.gap("compiled code ran eagerly, which may change its rounding and random numbers")
-        return run.sites.op(op, role, stack, call, context.scope, phase)
+        return run.sites.op(op, role, context.stack + stack, call, context.scope, phase)
 
     def variant(self, site: LiveSite, role: Role) -> LiveSite:
         """The same op where its operands give it another role."""

@@ -49,6 +49,7 @@ PRODUCTS = _names("mm addmm bmm")  # these take conjugated operands as they are
 _READS_OUT = _names("_local_scalar_dense item is_nonzero")
 _ON_CONSTANTS = _names("equal view _local_scalar_dense")
 _SETTINGS = _names("p ord alpha beta min max correction threshold negative_slope min_val max_val")
+_ASSERTS = _names("multinomial binary_cross_entropy bernoulli poisson")
 _FRAGILE = _names("div log log2 log10 log1p sqrt rsqrt exp pow reciprocal acos asin")
 
 
@@ -68,6 +69,8 @@ class Plan:
     meets_constants: bool  # TorchScript runs it on the scalar tensors in its graphs
     routine: bool  # with finite operands, nothing about it needs care before it runs
     communicates: bool  # with other ranks
+    asserts: bool  # its kernel ends all work on a GPU if it meets a NaN
+    pads: bool  # its second result, on a GPU, is filled up with Inf
 
     def operands(self, args: Sequence[Any]) -> Iterator[Any]:
         """The tensors and numbers that the op reads."""
@@ -79,6 +82,15 @@ class Plan:
                 yield arg
             elif isinstance(arg, list | tuple):
                 yield from (item for item in arg if isinstance(item, Tensor))
+
+    def results(self, args: Sequence[Any], result: Any) -> list[Tensor]:
+        """The tensors that it returned. cuDNN's RNN gives its weights' gradients as a list."""
+        found: list[Any] = []
+        for item in result if isinstance(result, list | tuple) else [result]:
+            found += item if isinstance(item, list) else [item]
+        if self.pads and found[1] is not None:
+            found[1] = found[1][..., : args[0].shape[2]]  # one for each query
+        return [tensor for tensor in found if isinstance(tensor, Tensor)]
 
     def written(self, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Tensor]:
         found: list[Any] = []
@@ -123,13 +135,14 @@ def plan_for(op: Any) -> Plan:
     )
     reads_out, fragile = raw in _READS_OUT, bool(writes) and stem in _FRAGILE
     special = each or fragile or role in (Role.ALLOCATE, Role.ENTER) or namespace != "aten"
-    routine = not special and writes in ([], [0])
+    pads = raw == "_scaled_dot_product_efficient_attention"
+    routine = not special and not pads and writes in ([], [0])
     call = private.kernel(op)
     if role is Role.MIX and not passive and name not in PRODUCTS:
         call = private.with_lazy_conjugation(call)
     return Plan(
         op, call, name, role, passive, first, numbers, writes, each, reads_out, fragile,
-        raw in _ON_CONSTANTS, routine, communicates,
+        raw in _ON_CONSTANTS, routine, communicates, stem in _ASSERTS, pads,
     )  # fmt: skip
 
 

@@ -4,6 +4,7 @@ import sys
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import product
+from types import FrameType
 from typing import Any, NamedTuple, TypeVar
 
 import torch
@@ -167,10 +168,16 @@ def never_compiled(function: F) -> F:
 def frame_not_compiled(function: F) -> F:
     """What it calls may still be compiled. This does not import the compiler."""
     frames: Any = torch._C._dynamo.eval_frame
-    actions = frames._FrameAction
-    strategy = frames._FrameExecStrategy(actions.SKIP, actions.DEFAULT)
-    frames.set_code_exec_strategy(function.__code__, strategy)
+    if actions := getattr(frames, "_FrameAction", None):
+        strategy = frames._FrameExecStrategy(actions.SKIP, actions.DEFAULT)
+        frames.set_code_exec_strategy(function.__code__, strategy)
+    else:  # PyTorch 2.6
+        frames.skip_code(function.__code__)
     return function
+
+
+def calls_compiled_code(frame: FrameType) -> bool:
+    return frame.f_code.co_qualname.startswith("_TorchDynamoContext.__call__.<locals>.")
 
 
 @frame_not_compiled

@@ -56,7 +56,9 @@ def read_probes(probes: Sequence[Probe | int]) -> list[int]:
 
 
 def current_stream(tensor: Tensor) -> Any:
-    return torch.cpu if tensor.is_cpu else torch.accelerator.current_stream(tensor.get_device())
+    if tensor.is_cpu or tensor.is_mps:  # these have one, and only their modules can wait for it
+        return torch.get_device_module(tensor.device)
+    return torch.accelerator.current_stream(tensor.get_device())
 
 
 def _copy_to_host(tensor: Tensor) -> Tensor:

@@ -1,8 +1,8 @@
 """Which record each tensor has, and the making of new ones."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
-from functools import lru_cache, partial
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from itertools import count
 from types import FrameType
 from typing import Any
@@ -13,11 +13,12 @@ from torch import Tensor
 from tensorstep.core.capture.record import LiveSite, Op, Provenance, Record, Value
 from tensorstep.core.capture.run import Run
 from tensorstep.core.capture.tracer import Tracer
-from tensorstep.core.model import UNCHECKED, Array, Role
+from tensorstep.core.model import UNCHECKED, Role
 from tensorstep.plugins.backends.torch import held
-from tensorstep.plugins.backends.torch.late import Allowance, LateValue
 from tensorstep.plugins.backends.torch.places import Places
 from tensorstep.plugins.backends.torch.probes import Probe, probe
+from tensorstep.plugins.backends.torch.queueing import Queue
+from tensorstep.plugins.backends.torch.routes import Route
 from tensorstep.plugins.backends.torch.values import (
     DTYPE_NAMES,
     SUMMABLE,
@@ -27,8 +28,6 @@ from tensorstep.plugins.backends.torch.values import (
     kinds_of,
 )
 from tensorstep.plugins.backends.torch.workers import provenance_of
-
-Route = Callable[[Sequence[Array]], Array | None]
 
 _RUNS = count()
 _PREFIX = "tensorstep_"
@@ -42,10 +41,9 @@ class Records:
         self.awaited = f"{self.key}_awaited"  # what gives a collective's result its record
         self.deferring = run.settings.defer_checks
         self.keeper = run.window.values
+        self.queue = Queue(run, tracer, self.key)
         self._run = run
-        self._tracer = tracer
         self._places = places
-        self.allowance = Allowance()
 
     def known(self, tensor: Tensor | None) -> TorchValue | None:
         if tensor is None or (plain := dense(tensor)) is None:
@@ -152,7 +150,7 @@ class Records:
             if in_place and tensor.nbytes < storage.nbytes():
                 beneath = vars(storage).get(self.key)
                 edges = [*inputs, beneath] if beneath and beneath not in inputs else inputs
-            if later and (remote := self._on_device(site, operands, tensor)) is not None:
+            if later and (remote := self.queue.on_device(site, operands, tensor)) is not None:
                 record = self.add(site, slot, edges, tensor, UNCHECKED, queued=True)
                 probes.append(probe(self._run, record, remote, kinds))
             else:
@@ -163,7 +161,7 @@ class Records:
             values.append(TorchValue(record, tensor))
         op = Op(site, operands, values, beneath, route)
         if later:
-            self._defer(op, values, probes)
+            self.queue.add(op, values, probes)
         else:
             self._run.after(op, stored=True)
         return values
@@ -173,48 +171,6 @@ class Records:
         if not torch.utils.data.get_worker_info():
             return provenance_of(tensor)
         return next((r.taint.provenance(self._run.sources) for r in earlier if r.taint), None)
-
-    def _on_device(
-        self, site: LiveSite, operands: Sequence[Value | float], tensor: Tensor
-    ) -> Tensor | None:
-        """What to check on a device in place of this output; None if the host can check it now."""
-        if not tensor.is_cpu:
-            return tensor
-        if self._run.settings.defer_checks:  # beside a GPU, data and counters are on the host too
-            waiting = (_is_waiting(x.record) for x in operands if isinstance(x, Value))
-            is_hosts = site.role is Role.ENTER or not (tensor.dim() or any(waiting))
-            return None if is_hosts else tensor
-        source = operands[0] if operands and site.op in ("to", "copy_") else None
-        if isinstance(source, TorchValue) and not source.tensor.is_cpu:  # it may not have arrived
-            return source.tensor.to(tensor.dtype).expand_as(tensor)
-        return None
-
-    def _defer(self, op: Op, outputs: list[TorchValue], probes: list[Probe | int]) -> None:
-        """Until the batch is read, the op's records are UNCHECKED."""
-        run, made = self._run, [value.record for value in outputs]
-        sources = [source for record in made for source in record.inputs]
-        if not any(isinstance(x, Probe) for x in probes) and not any(map(_is_waiting, sources)):
-            for record, kinds in zip(made, probes, strict=True):
-                record.kinds = kinds  # type: ignore[assignment]
-            if not any(probes) and not any(source.taint for source in sources):
-                return
-            first = outputs[0].tensor
-            if first.dim() and self._on_device(op.site, (), first) is None:
-                run.after(op, stored=True)  # the host's data, while its elements can be followed
-                return
-        for record in made:
-            record.kinds = UNCHECKED
-        if not run.deferred:
-            self.allowance = Allowance()
-        late = partial(LateValue, made=made, key=self.key, allowance=self.allowance)
-        operands = [
-            late(x) if isinstance(x, TorchValue) else _without_memory(x) for x in op.operands
-        ]
-        run.defer(self._tracer, Op(op.site, operands, list(map(late, outputs)), op.beneath), probes)
-        if op.site.filed and run.settings.values:
-            self.allowance.values -= sum(value.tensor.nbytes for value in outputs)
-            if self.allowance.values < 0:
-                run.settle()
 
 
 @lru_cache(maxsize=4096)
@@ -230,12 +186,3 @@ def _take_earlier_records(storage: Any, key: str) -> list[Record]:
     if key in (records := vars(storage)):
         return []
     return [records.pop(name) for name in list(records) if name.startswith(_PREFIX)]
-
-
-def _is_waiting(record: Record) -> bool:
-    return bool(record.kinds & UNCHECKED)
-
-
-def _without_memory(operand: Value | float) -> Value | float:
-    """An operand that its op overwrote still refers to its tensor."""
-    return Value(operand.record) if isinstance(operand, Value) else operand

@@ -21,7 +21,6 @@ from tensorstep.plugins.backends.torch.graphs import stand_aside_for_graphs
 from tensorstep.plugins.backends.torch.models import Models
 from tensorstep.plugins.backends.torch.ops import Ops
 from tensorstep.plugins.backends.torch.places import Places
-from tensorstep.plugins.backends.torch.probes import read_probes
 from tensorstep.plugins.backends.torch.records import Records
 from tensorstep.plugins.backends.torch.updates import Updates
 
@@ -37,7 +36,7 @@ class TorchTracer(Tracer, hooks.Subscriber):
         self._mode = Ops(run, places, records)
         self._models = Models(run, places, records)
         self._updates = Updates(run, places, records, self._models, self._mode)
-        self._mode.spoilt_in_place = self._updates.spoilt_in_place
+        self._mode.particulars.spoilt_in_place = self._updates.spoilt_in_place
         self._detours = Detours(run, places, records, self._mode)
         self._first_model: str | None = None
         self._attached = True
@@ -58,13 +57,15 @@ class TorchTracer(Tracer, hooks.Subscriber):
 
     def detach(self) -> None:
         self._attached = False
+        if self._run.finished:
+            self._models.seal()
         if self._run.detached:
             self._mode.suspend_when_possible()
         self._undo.close()
         private.restore_saved_module_call()
         self._places.stop = None
         if not self._run.finished:  # it goes on without this tracer, and so without its watches
-            own, watches = (self._places, self._mode), self._run.watches
+            own, watches = (self._places, self._mode.particulars), self._run.watches
             owners = (watch.listener or getattr(watch.after, "__self__", None) for watch in watches)
             self._run.exchange([w for w, by in zip(watches, owners, strict=True) if by in own], ())
 
@@ -78,8 +79,10 @@ class TorchTracer(Tracer, hooks.Subscriber):
         self._safely("an update", self._updates.examine, optimizer, frame)
 
     def resolve(self, probes: Sequence[Any]) -> Sequence[int]:
-        with private.unwatched():
-            return read_probes(probes)
+        return self._records.queue.read(probes)
+
+    def crashed(self, error: BaseException) -> None:
+        self._records.queue.crashed(error)
 
     def value_of(self, candidate: object) -> Value | None:
         return self._records.known(candidate) if isinstance(candidate, Tensor) else None
@@ -91,7 +94,8 @@ class TorchTracer(Tracer, hooks.Subscriber):
         return self._models.current()
 
     def _run_compiled_code_eagerly(self) -> None:
-        self._undo.enter_context(torch.compiler.set_stance("force_eager"))
+        if self._attached:
+            self._undo.enter_context(torch.compiler.set_stance("force_eager"))
 
     def _count_keras_steps(self) -> None:
         """Its optimizers are not PyTorch's. One that scales the loss may skip its inner one."""
@@ -112,7 +116,7 @@ class TorchTracer(Tracer, hooks.Subscriber):
 
             return apply
 
-        if sys.modules["keras.src.backend"].backend() == "torch":
+        if self._attached and sys.modules["keras.src.backend"].backend() == "torch":
             base = sys.modules["keras.src.optimizers.base_optimizer"].BaseOptimizer
             patch(self._undo, base, "apply", applying)
             patch(self._undo, sys.modules[_KERAS_SCALING].LossScaleOptimizer, "apply", applying)
@@ -208,6 +212,7 @@ class TorchTracer(Tracer, hooks.Subscriber):
         for root in roots:
             if (value := self.value_of(root)) and root.numel() == 1:
                 self._run.tell("loss", value)
+                self._updates.loss_is_suspect |= value.record.taint is not None
 
     def _unwatched(self, original: Any) -> Any:
         """For PyTorch's own checks that fail under any dispatch mode."""

@@ -14,7 +14,7 @@ from torch.optim import Optimizer
 
 from tensorstep.core.capture.record import Preserved, Record, Value
 from tensorstep.core.capture.run import Clock, Run
-from tensorstep.core.model import NON_FINITE, Phase, Role
+from tensorstep.core.model import NON_FINITE, UNCHECKED, Phase, Role
 from tensorstep.core.statistics import elements_of
 from tensorstep.plugins.backends.torch import held, private
 from tensorstep.plugins.backends.torch.models import Models, Variable, tensor_of, user_variables
@@ -41,6 +41,7 @@ class Updates:
     ) -> None:
         self.count = 0
         self.backward_ran = False
+        self.loss_is_suspect = False  # any since the last update
         self._run = run
         self._places = places
         self._records = records
@@ -59,12 +60,9 @@ class Updates:
         closure = closure_of(args, kwargs)
         parameters = _updated_by(optimizer)
         if not closure and is_bound_to_update(optimizer):
-            run.tell("updating", self._gradients(parameters))
+            self._announce(parameters)
         elif not is_stock(optimizer) and all(x is None for x in (*args[1:], *kwargs.values())):
-            run.settle()  # it sees only the gradients, and finite ones give it no reason to skip
-            gradients = self._gradients(parameters)
-            if not any(record.kinds for record in gradients):
-                run.tell("updating", gradients)
+            self._announce(parameters, if_finite=True)  # it sees nothing else to skip for
         context = places.inner(frame, "", Phase.OPTIMIZER)
         traced = run.traces_optimizer((id(optimizer), context)) or self._is_users(optimizer)
         for p in parameters if self._records.keeper.held and not traced else ():
@@ -80,6 +78,8 @@ class Updates:
         self._step = step = _Step(frame, (places.context, places.stop), context, traced)
         for parameter in parameters:
             record = self._records.record_of(parameter)
+            if record and record.kinds & UNCHECKED:
+                run.settle()
             if record and record.taint is not None and (value := self._records.known(parameter)):
                 step.spoilt_before[id(parameter)] = Preserved(value, copy=True)
         self._enter(step)
@@ -99,7 +99,7 @@ class Updates:
                     self._check(optimizer, step)
         finally:
             self._leave(step)
-            self._step = None
+            self._step, self.loss_is_suspect = None, False
         self._run.tick(Clock.OPTIMIZER)
 
     def examine(self, optimizer: Optimizer, frame: FrameType) -> None:
@@ -138,6 +138,14 @@ class Updates:
             if named := self._models.name(variable, value.tensor, "parameter", context):
                 self._run.tell("updated", [named], inputs)
 
+    def _announce(self, parameters: list[Tensor], *, if_finite: bool = False) -> None:
+        """Only a bad loss stops an update beforehand, so no other is worth stalling a device."""
+        if self.loss_is_suspect or not self._run.deferred:
+            self._run.settle()
+            gradients = self._gradients(parameters)
+            if not (if_finite and any(record.kinds for record in gradients)):
+                self._run.tell("updating", gradients)
+
     def _parameter_over(self, tensor: Tensor) -> Variable | None:
         def is_it(candidate: object) -> bool:
             if not isinstance(candidate, Tensor) or dense(candidate) is not candidate:
@@ -175,7 +183,9 @@ class Updates:
             try:
                 loss = closure()
                 if is_bound_to_update(optimizer):
-                    self._run.tell("updating", self._gradients(_updated_by(optimizer)))
+                    self._announce(_updated_by(optimizer))
+                else:
+                    self._run.settle()  # it may move the parameters, and call again
                 return loss
             finally:
                 self._enter(step)
@@ -184,6 +194,8 @@ class Updates:
 
     def _check(self, optimizer: Optimizer, step: _Step) -> None:
         models, parameters = self._models, _updated_by(optimizer)
+        if not step.traced:
+            self._records.queue.overwritten(map(self._records.record_of, parameters))
         groups = [
             [parameter, *state_of(optimizer, parameter, _SHOWS_IN_PARAMETER).values()]
             for parameter in parameters
@@ -205,7 +217,11 @@ class Updates:
         """Name a parameter and its state. A step that was not traced counts as one op."""
         op, context = f"{type(optimizer).__name__}.step", step.context
         before = step.spoilt_before.get(id(parameter))
-        sources = [value for value in (self._records.known(parameter.grad), before) if value]
+        gradient = self._records.known(parameter.grad)
+        if gradient and gradient.tensor.nbytes < gradient.tensor.untyped_storage().nbytes():
+            # Its buffer, which FSDP and cuDNN share out, has the record of its last part.
+            gradient = self._models.name(variable, gradient.tensor, "gradient", context, ".grad")
+        sources = [value for value in (gradient, before) if value]
         named: list[Value] = []
         members = {f".{key}": t for key, t in state_of(optimizer, parameter, ("step",)).items()}
         for suffix, tensor in (members | {"": parameter}).items():

@@ -52,8 +52,11 @@ def array_of(tensor: Tensor) -> Array | None:
     if (dtype := _numpy_dtype(tensor.dtype)) is None or tensor.dim() > _MOST_AXES:
         return None
     if not tensor.is_cpu:
-        with private.unwatched():
-            tensor = tensor.detach().cpu()
+        try:
+            with private.unwatched():
+                tensor = tensor.detach().cpu()
+        except RuntimeError:  # the device has failed
+            return None
     if not (address := tensor.data_ptr()):
         return np.zeros(tensor.shape, dtype)  # it is empty
     memory: Any = _Memory.from_address(address)

@@ -1,12 +1,10 @@
 """DataLoader workers. Each watches itself, and tells where the NaN in a batch was born."""
 
 import operator
-import signal
 import sys
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from functools import partial
 from types import FrameType
 from typing import Any
 
@@ -57,20 +55,9 @@ def _start(outermost: FrameType) -> Run:
     launched = _parent is not None and _parent.launched  # its code has NumPy's probes already
     harmless = _parent.harmless if _parent else ()
     run = Run(registry, Settings(launched=launched, harmless=harmless, keep_going=True))
-    if callable(handler := signal.getsignal(signal.SIGINT)):
-        signal.signal(signal.SIGINT, partial(_as_if_unwatched, handler))
     run.start(outermost)
     run.use_clock(Clock.OPTIMIZER)  # each batch is a step
     return run
-
-
-def _as_if_unwatched(handler: Callable[..., object], *arguments: object) -> None:
-    """Ctrl-C pauses the main process, and its handler spares a child that has no run."""
-    run, Run.current = Run.current, None
-    try:
-        handler(*arguments)
-    finally:
-        Run.current = run
 
 
 class _Outbox:
