@@ -78,16 +78,14 @@ def _declares(pattern: str, site: Site) -> bool:
     if not (lines := _LINES.fullmatch(pattern)):
         names = (site.name, site.tensor_name(0), site.scope)
         return any(re.fullmatch(pattern, name) for name in names if name)
-    wanted, first, last = Path(lines[1]).parts, int(lines[2]), int(lines[3] or lines[2])
-    return any(
-        first <= frame.line <= last and _same_tail(Path(frame.file).parts, wanted)
-        for frame in site.stack
-    )
+    file, first, last = lines[1], int(lines[2]), int(lines[3] or lines[2])
+    return any(first <= f.line <= last and is_same_file(f.file, file) for f in site.stack)
 
 
-def _same_tail(one: tuple[str, ...], other: tuple[str, ...]) -> bool:
+def is_same_file(one: str, other: str) -> bool:
     """A file's name is relative to where the program was started, so either may be the longer."""
-    return all(a == b for a, b in zip(reversed(one), reversed(other), strict=False))
+    pairs = zip(reversed(Path(one).parts), reversed(Path(other).parts), strict=False)
+    return all(a == b for a, b in pairs)
 
 
 def _table_in(path: Path) -> dict[str, Any] | None:

@@ -11,6 +11,7 @@ from tensorstep.core.document import Block, Document, Line, Source, Span, Style,
 from tensorstep.core.errors import NotRecordedError, TensorstepError, compile_pattern, unknown
 from tensorstep.core.extensions import Command, Result, View
 from tensorstep.core.model import Frame
+from tensorstep.core.project import is_same_file
 from tensorstep.core.session import Session
 from tensorstep.core.spans import line_span, node_span, tensor_span
 from tensorstep.core.trace.trace import Trace, TraceTensor
@@ -161,12 +162,7 @@ def _file_called(typed: str, files: set[str]) -> str:
     """A trace's paths are relative, or from another machine, so only their ends must agree."""
     if typed in files:
         return typed
-    wanted = PurePath(typed).parts[::-1]
-    found = sorted(
-        file
-        for file in files
-        if wanted and all(a == b for a, b in zip(PurePath(file).parts[::-1], wanted, strict=False))
-    )
+    found = sorted(file for file in files if PurePath(typed).parts and is_same_file(file, typed))
     if len(found) > 1:
         raise TensorstepError(f"{typed} may be any of {', '.join(found)}")
     if not found:

@@ -9,8 +9,9 @@ from tensorstep.core.capture.watch import Listener, Watch, is_naming
 from tensorstep.core.errors import NotRecordedError, TensorstepError, describe
 from tensorstep.core.filter import Filter
 from tensorstep.core.model import Site
+from tensorstep.core.project import is_same_file
 from tensorstep.core.wording import counted
-from tensorstep.plugins.stepper.spec import Spec, is_same_file
+from tensorstep.plugins.stepper.spec import Spec
 
 
 class Placed(Watch, Listener):

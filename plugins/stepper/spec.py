@@ -3,7 +3,6 @@
 import re
 import sys
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from pathlib import PurePath
 
 from tensorstep.core.capture.watch import is_naming
 from tensorstep.core.errors import TensorstepError, compile_pattern, unknown
@@ -11,6 +10,7 @@ from tensorstep.core.facts import FACTS, TensorFacts
 from tensorstep.core.filter import Filter, filter_named
 from tensorstep.core.grammar import words_of
 from tensorstep.core.model import Frame, Phase, Role, Site, Tensor
+from tensorstep.core.project import is_same_file
 from tensorstep.core.session import Session
 
 SPEC_HELP = """SPEC is any of these, and an op must fit all that are given:
@@ -170,12 +170,6 @@ class _Names(Mapping[str, object]):
 
 def is_within(scope: str, outer: str) -> bool:
     return scope == outer or scope.startswith((outer + ".", outer + "/"))
-
-
-def is_same_file(known: str, typed: str) -> bool:
-    """Either may be the longer path."""
-    pairs = zip(reversed(PurePath(known).parts), reversed(PurePath(typed).parts), strict=False)
-    return all(a == b for a, b in pairs)
 
 
 def _terms(text: str) -> dict[str, str]:
