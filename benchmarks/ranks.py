@@ -1,6 +1,7 @@
 """The merged verdict of a large job: python benchmarks/ranks.py"""
 
 import argparse
+import resource
 import subprocess
 import sys
 import tempfile
@@ -10,7 +11,7 @@ from pathlib import Path
 import numpy as np
 from commands import model_sites
 
-from tensorstep.core.model import NAN, Phase
+from tensorstep.core.model import NAN, Phase, Stats
 from tensorstep.core.rank import Rank
 from tensorstep.core.source import Sources
 from tensorstep.core.trace.columns import Columns, Form
@@ -29,6 +30,7 @@ def write_rank(path, rank, sites, steps, guilty):
         rows = step * count + np.arange(count)
         columns = {"site": numbers, "form": form * count, "step": [step] * count}
         columns |= {"execution": [step] * count, "input_count": rows > 0, "time": rows * 1e-5}
+        columns |= dict.fromkeys(Stats._fields, np.zeros(count))
         writer.write_chunk(Columns.of(count, columns | {"inputs": rows[rows > 0] - 1}))
     op, cause = ("sqrt", Cause.ACCIDENT) if guilty else ("all_reduce.receive", Cause.RECEIVED)
     place = Place(f"{op}:0", op, "", "model.py", 23, Phase.FORWARD, steps - 1, steps - 1)
@@ -49,15 +51,19 @@ def main():
             path, rank = Path(folder, f"rank{number}.tstep"), Rank(number, args.ranks, "job")
             write_rank(path, rank, sites, args.steps, number == guilty)
         size = sum(file.stat().st_size for file in Path(folder).iterdir())
-        command = [sys.executable, "-m", "tensorstep", "open", folder, "-c", "why"]
-        start = time.perf_counter()
-        answer = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-        seconds = time.perf_counter() - start
-    assert f"born on rank {guilty}." in answer, answer
-    print(
-        f"`open DIR -c why` on {args.ranks} ranks of {args.ops * args.steps:,} ops "
-        f"({size / 1e6:,.0f} MB): {seconds:.2f} s (target {TARGET} s)"
-    )
+        print(f"{args.ranks} ranks of {args.ops * args.steps:,} ops ({size / 1e6:,.0f} MB)")
+        answer = timed(folder, "why", f" (target {TARGET} s)")
+        assert f"born on rank {guilty}." in answer, answer
+        timed(folder, f"lt --rank {guilty} --step -1")
+
+
+def timed(folder, line, remark=""):
+    command = [sys.executable, "-m", "tensorstep", "open", folder, "-c", line]
+    start = time.perf_counter()
+    answer = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    seconds, peak = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN)
+    print(f"`open DIR -c '{line}'`: {seconds:.2f} s{remark}, {peak.ru_maxrss / 1e3:,.0f} MB")
+    return answer
 
 
 if __name__ == "__main__":

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from tensorstep.core.capture.sentry import Post, Sentry
     from tensorstep.core.capture.tracer import Tracer
     from tensorstep.core.document import Document
+    from tensorstep.core.rank import Rank
     from tensorstep.core.registry import Registry
     from tensorstep.core.session import Session
 
@@ -74,6 +75,8 @@ class Backend:
     sentry: Callable[[Post], Sentry] | None = None
     # Saves and checks what a guarded call changes. Without it, `ts.guard` refuses the framework.
     custodian: Callable[[Post], Custodian] | None = None
+    # This process's place in a distributed job, if the framework knows of one.
+    rank: Callable[[], Rank | None] | None = None
 
     def runs(self, target: str) -> bool:
         return bool(self.load and self.suffix) and target.lower().endswith(self.suffix)

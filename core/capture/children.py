@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+import threading
 import weakref
 from functools import partial
 from typing import TYPE_CHECKING
@@ -28,6 +29,10 @@ def note_children(run: Run) -> None:
 
 
 def _leave_forked_children(reference: weakref.ref[Run]) -> None:
+    def before() -> None:
+        if (run := reference()) and run.thread == threading.get_ident() and not run.busy:
+            run.settle()  # the child inherits the origins of its data, and cannot read a device
+
     def in_parent() -> None:
         if (run := reference()) and run.current is run:
             run.gap(_CHILDREN_UNSEEN)
@@ -37,4 +42,4 @@ def _leave_forked_children(reference: weakref.ref[Run]) -> None:
             run.filing.recorder = None
             run.detach()
 
-    os.register_at_fork(after_in_parent=in_parent, after_in_child=in_child)
+    os.register_at_fork(before=before, after_in_parent=in_parent, after_in_child=in_child)

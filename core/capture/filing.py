@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 class Filing:
     def __init__(self, run: Run) -> None:
         self.recorder: Recorder | None = None
+        self._lost: Recorder | None = None
         self._run = run
         self._began = time()  # records count their time from the same moment
         self._stop_listening: Callable[[], object] = lambda: None
@@ -53,6 +54,8 @@ class Filing:
         self._stop_listening()
         if self.recorder:
             self.recorder.close()
+        elif self._lost:
+            self._lost.close(outcome)
 
     def rows(self) -> Mapping[int, int] | range | None:
         """The row of each record's id, if the file can be brought up to date."""
@@ -63,9 +66,8 @@ class Filing:
             return None
 
     def lose(self, error: Exception) -> None:
-        if recorder := self.recorder:
-            self.recorder = None
-            recorder.close()
+        if self.recorder:
+            self.recorder, self._lost = None, self.recorder
             cause = getattr(error, "strerror", None) or describe(error)
             self._run.alert(
                 f"recording stopped in step {self._run.step} ({cause}); checking goes on"

@@ -5,6 +5,7 @@ import shutil
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, cast
@@ -21,6 +22,7 @@ from tensorstep.core.statistics import kinds_in, statistics
 from tensorstep.core.trace.columns import Columns, Form
 from tensorstep.core.trace.framing import ALIGNMENT
 from tensorstep.core.trace.writer import TraceWriter
+from tensorstep.core.verdict import Outcome
 from tensorstep.core.wording import format_size
 
 _SMALL = 1 << 14  # bytes; smaller arrays are handled in batches, as calls cost more than work
@@ -95,9 +97,13 @@ class Recorder:
         """The row of each record's id in the file; None if that ends before the `count` so far."""
         return self.writer.rows(count) if isinstance(self.writer, LastSteps) else range(count)
 
-    def close(self) -> None:
+    def close(self, unwritten: Outcome | None = None) -> None:
+        """Where recording was given up, the outcome is still worth a try."""
         if self._values:
             self._values.close()
+        if unwritten and isinstance(self.writer, TraceWriter):
+            with suppress(OSError):
+                self.writer.salvage(unwritten)
         self.writer.close()
 
     def _take_batch(self, key: tuple[Any, int]) -> None:

@@ -7,12 +7,11 @@ from functools import cache
 from pathlib import Path
 
 from tensorstep.core.errors import TensorstepError, describe
-from tensorstep.core.model import Site
 from tensorstep.core.trace.columns import Columns
 from tensorstep.core.trace.merging import Lazy, MergedTrace
 from tensorstep.core.trace.outcomes import merge_ranks
 from tensorstep.core.trace.outline import Outline, map_tstep
-from tensorstep.core.trace.reader import StoredTrace, read_tstep
+from tensorstep.core.trace.reader import Job, StoredTrace, read_tstep, replaced
 from tensorstep.core.trace.trace import Trace
 from tensorstep.core.verdict import Outcome
 
@@ -51,8 +50,8 @@ def _job(outlines: list[Outline]) -> Trace | None:
     if max(Counter(o.header.rank for o in own).values()) > 1:
         return None  # such as several recordings of each rank
     own.sort(key=lambda outline: outline.header.rank)
-    shared: dict[bytes, list[Site]] = {}
-    parts = {f"rank{outline.header.rank}": _lazily(outline, shared) for outline in own}
+    job = Job(len(own))
+    parts = {f"rank{outline.header.rank}": _lazily(outline, job) for outline in own}
     outcome = merge_ranks({o.header.rank: o.outcome for o in own}, newest.ranks)
     trace = _joined(parts, outcome)
     trace.info["ranks"] = f"{len(own)} of {newest.ranks}"
@@ -97,8 +96,8 @@ def _joined(parts: dict[str, Trace], outcome: Outcome) -> Trace:
     return trace
 
 
-def _lazily(outline: Outline, shared: dict[bytes, list[Site]] | None = None) -> Trace:
-    full = cache(lambda: _load(outline, shared))
+def _lazily(outline: Outline, job: Job | None = None) -> Trace:
+    full = cache(lambda: _load(outline, job))
     trace = StoredTrace(
         Lazy(lambda: full().sites),
         Lazy(lambda: full().forms),
@@ -113,11 +112,11 @@ def _lazily(outline: Outline, shared: dict[bytes, list[Site]] | None = None) -> 
     return trace
 
 
-def _load(outline: Outline, shared: dict[bytes, list[Site]] | None = None) -> Trace:
+def _load(outline: Outline, job: Job | None = None) -> Trace:
     """As far as it was there at first, since it may be growing."""
-    trace = read_tstep(outline.path, outline.end, shared)
+    trace = read_tstep(outline.location, outline.end, job)
     if trace is None or trace.columns.count != outline.count:
-        raise TensorstepError(f"{outline.path} was replaced after it was opened; open it again")
+        raise replaced(outline.path)
     trace.warnings = outline.warnings
     return trace
 

@@ -9,9 +9,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from tensorstep.core.errors import UnknownTensorError
 from tensorstep.core.model import Array, Site
 from tensorstep.core.trace.columns import Columns, Form
-from tensorstep.core.trace.names import Names, Reference
+from tensorstep.core.trace.names import Names, Reference, distinct
 from tensorstep.core.trace.reader import StoredTrace
 from tensorstep.core.trace.trace import Trace, TraceTensor
 from tensorstep.core.verdict import Place
@@ -45,9 +46,7 @@ class MergedTrace(StoredTrace):
         columns = Columns(self._starts[-1], self._column, self._item)
         super().__init__(Lazy(self._sites), Lazy(self._forms), columns, self._read)
         self.named_by_device = True
-        names = list(parts)
-        shown = names if len(names) <= 8 else [*names[:2], "...", names[-1]]
-        self.info = traces[0].info | {"files": ", ".join(shown)}
+        self.info = traces[0].info | {"files": ", ".join(_some(list(parts)))}
         self.info.pop("rank", None)
         for part in traces:
             self.warnings += part.warnings
@@ -167,3 +166,15 @@ class _Names(Names):
             if any(site.device == self._device for site in sites):
                 return found._replace(device=self._device)
         return found
+
+    def require_one_device(self, text: str, rows: Array) -> None:
+        trace = self._trace
+        sites = distinct(trace.columns["site"][rows]).tolist()
+        if len(parts := list(dict.fromkeys(trace.sites[site].device for site in sites))) > 1:
+            choices = ", ".join(_some([f"{part}:{text}" for part in parts]))
+            raise UnknownTensorError(f"{text} is on several devices; choose one of {choices}")
+        super().require_one_device(text, rows)
+
+
+def _some(names: list[str]) -> list[str]:
+    return names if len(names) <= 8 else [*names[:2], "...", names[-1]]

@@ -51,15 +51,16 @@ def refusing_nonsense(path: Path) -> Iterator[None]:
 
 
 class Outline:
-    """`take` gets each entry, and the offset in the file at which its blob would begin."""
+    """`take` gets each entry, and where in the file its message lies."""
 
     def __init__(
         self,
         path: Path,
         data: memoryview,
-        take: Callable[[trace_pb2.Entry, int], object] = lambda entry, offset: None,
+        take: Callable[[trace_pb2.Entry, range], object] = lambda entry, place: None,
     ) -> None:
         self.path = path
+        self.location = path.absolute()  # for later, when the working directory may be another
         self.end = PREAMBLE.size  # of the intact part
         self.count = 0  # rows
         self.header = trace_pb2.Header()
@@ -69,9 +70,9 @@ class Outline:
         self._ops = self._steps = 0
         last = trace_pb2.Entry()
         with refusing_nonsense(path):
-            for entry, offset in self._entries(data):
+            for entry, place in self._entries(data):
                 self._note(entry)
-                take(entry, offset)
+                take(entry, place)
                 last = entry if entry.HasField("outcome") else last
             self.outcome = from_message(Outcome, last.outcome)
         if self.header.shortened:
@@ -84,7 +85,7 @@ class Outline:
         header = self.header
         return {"program": header.program, "rank": str(header.rank), "producer": header.producer}
 
-    def _entries(self, data: memoryview) -> Iterator[tuple[trace_pb2.Entry, int]]:
+    def _entries(self, data: memoryview) -> Iterator[tuple[trace_pb2.Entry, range]]:
         while (start := self.end + ENTRY_HEAD.size) <= len(data):
             size, checksum = ENTRY_HEAD.unpack_from(data, self.end)
             if len(payload := data[start : (end := start + size)]) < size:
@@ -93,13 +94,13 @@ class Outline:
                 self._state = f"damaged at byte {self.end}"
                 return
             entry = trace_pb2.Entry.FromString(payload)  # type: ignore[arg-type]
-            offset = aligned(end)
-            if entry.HasField("blob") and (end := offset + entry.blob.size) > len(data):
+            place = range(start, end)
+            if entry.HasField("blob") and (end := aligned(end) + entry.blob.size) > len(data):
                 break
             if end // _HELD_BYTES > self.end // _HELD_BYTES:
                 release(data)  # the parsed entries are copies
             self.end = end
-            yield entry, offset
+            yield entry, place
         if self.end < len(data):
             self._state = f"unfinished: it is being written, or was cut off, at byte {self.end}"
 

@@ -3,6 +3,7 @@
 import math
 from bisect import bisect_right
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,24 +16,33 @@ from tensorstep.core.mapped import release
 from tensorstep.core.model import Array, Frame, Phase, Role, Site
 from tensorstep.core.trace import trace_pb2
 from tensorstep.core.trace.columns import COLUMNS, Columns, Form
-from tensorstep.core.trace.framing import BLOCK
+from tensorstep.core.trace.framing import BLOCK, ENTRY_HEAD, aligned
 from tensorstep.core.trace.outline import Outline, map_tstep, refusing_nonsense
 from tensorstep.core.trace.trace import Tensors, Trace, TraceTensor
 
 _MOST_AXES = 64  # as in NumPy
 _MOST_ELEMENTS = 1 << 56
 _HELD_BLOCKS = 16  # that stay in memory while a value is verified
+_MANY_FILES = 8
+_BASICS = ("count", "first_step_row", "site", "slot", "step", "execution", "form", "time", "kinds")
 
 
-def read_tstep(
-    path: Path, size: int | None = None, shared: dict[bytes, list[Site]] | None = None
-) -> Trace | None:
-    """The trace in a .tstep file, or in its first bytes; None if the path is something else.
+class Job:
+    """Files that are read together. Those with the same table of sites get the same objects."""
 
-    Files with the same table of sites, as ranks have, get the same objects through `shared`.
-    """
+    def __init__(self, files: int) -> None:
+        self.is_large = files > _MANY_FILES
+        self.sites: dict[bytes, list[Site]] = {}
+
+
+def read_tstep(path: Path, size: int | None = None, job: Job | None = None) -> Trace | None:
+    """The trace in a .tstep file, or in its first bytes; None if the path is something else."""
     data = map_tstep(path)
-    return None if data is None else _TraceFile(path, data[:size], shared).trace
+    return None if data is None else _TraceFile(path, data[:size], job).trace
+
+
+def replaced(path: Path) -> TensorstepError:
+    return TensorstepError(f"{path} was replaced after it was opened; open it again")
 
 
 class StoredTrace(Trace):
@@ -74,14 +84,30 @@ class StoredTrace(Trace):
         return left_out
 
 
+class _ChunkOnDisk:
+    """Stands for a chunk. Its edges and statistics, most of its size, are read on each use."""
+
+    def __init__(self, chunk: trace_pb2.Chunk, path: Path, data: memoryview, place: range) -> None:
+        vars(self).update({name: getattr(chunk, name) for name in (*_BASICS, "listed")})
+        self._path, self._start = path, place.start
+        self._head = ENTRY_HEAD.unpack_from(data, place.start - ENTRY_HEAD.size)
+
+    def __getattr__(self, name: str) -> Any:
+        size, checksum = self._head
+        with suppress(OSError), self._path.open("rb") as file:
+            file.seek(self._start)
+            if xxh3_64_intdigest(message := file.read(size)) == checksum:
+                return getattr(trace_pb2.Entry.FromString(message).chunk, name)
+        raise replaced(self._path)
+
+
 class _TraceFile:
-    def __init__(
-        self, path: Path, data: memoryview, shared: dict[bytes, list[Site]] | None
-    ) -> None:
+    def __init__(self, path: Path, data: memoryview, job: Job | None) -> None:
+        self._data, self._job = data, job
         self._path = path
         self._tables = trace_pb2.Entry()  # all frames and sites
         self._forms: list[Form] = []
-        self._chunks: list[trace_pb2.Chunk] = []
+        self._chunks: list[trace_pb2.Chunk | _ChunkOnDisk] = []
         self._chunk_starts = [0]  # rows
         self._pieces: dict[str, tuple[int, Array]] = {}  # of each column, the chunk read last
         self._blobs: list[tuple[int, trace_pb2.Blob]] = []  # with their offsets in the file
@@ -91,21 +117,23 @@ class _TraceFile:
         self._data = data if self._blobs else memoryview(b"")  # a map holds a file descriptor
         self._columns = Columns(outline.count, self._column, self._item)
         with refusing_nonsense(path):
-            self._sites = _sites(self._tables, shared)
+            self._sites = _sites(self._tables, job)
             self._check_references()
         del self._tables
         self.trace = StoredTrace(self._sites, self._forms, self._columns, self._read)
         self.trace.describe_by(outline)
         self.trace.read_rows = self._gather
 
-    def _take(self, entry: trace_pb2.Entry, offset: int) -> None:
+    def _take(self, entry: trace_pb2.Entry, place: range) -> None:
         for field, content in entry.ListFields():
             match field.name:
                 case "chunk":
+                    if self._job and self._job.is_large:
+                        content = _ChunkOnDisk(content, self._path, self._data, place)
                     self._chunks.append(content)
                     self._chunk_starts.append(self._chunk_starts[-1] + content.count)
                 case "blob":
-                    self._blobs.append((offset, content))
+                    self._blobs.append((aligned(place.stop), content))
                     self._blob_starts.append(self._blob_starts[-1] + content.size)
                 case "frames" | "sites":
                     getattr(self._tables, field.name).extend(content)
@@ -196,16 +224,19 @@ class _TraceFile:
                 release(self._data)
 
 
-def _sites(tables: trace_pb2.Entry, shared: dict[bytes, list[Site]] | None) -> list[Site]:
-    if shared is not None:
-        if (key := xxh3_128_digest(tables.SerializeToString())) not in shared:
-            shared[key] = _sites(tables, None)
-        return shared[key]
+def _sites(tables: trace_pb2.Entry, job: Job | None) -> list[Site]:
+    if job:
+        if (key := xxh3_128_digest(tables.SerializeToString())) not in job.sites:
+            job.sites[key] = _sites(tables, None)
+        return job.sites[key]
     frames = [Frame(f.file, f.line, f.function, f.user) for f in tables.frames]
 
     def site(s: trace_pb2.Site) -> Site:
         stack, kind = tuple([frames[number] for number in s.stack]), (Phase(s.phase), Role(s.role))
-        return Site(s.name, s.op, s.scope, *kind, stack, aliases=tuple(s.aliases))
+        found = Site(s.name, s.op, s.scope, *kind, stack, aliases=tuple(s.aliases))
+        if texts := s.attributes:
+            found.attributes = dict(zip(texts[::2], texts[1::2], strict=True))
+        return found
 
     return list(map(site, tables.sites))
 

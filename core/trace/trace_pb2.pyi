@@ -60,7 +60,7 @@ class Frame(_message.Message):
     def __init__(self, file: _Optional[str] = ..., line: _Optional[int] = ..., function: _Optional[str] = ..., user: bool = ...) -> None: ...
 
 class Site(_message.Message):
-    __slots__ = ("name", "op", "scope", "phase", "role", "stack", "aliases")
+    __slots__ = ("name", "op", "scope", "phase", "role", "stack", "aliases", "attributes")
     NAME_FIELD_NUMBER: _ClassVar[int]
     OP_FIELD_NUMBER: _ClassVar[int]
     SCOPE_FIELD_NUMBER: _ClassVar[int]
@@ -68,6 +68,7 @@ class Site(_message.Message):
     ROLE_FIELD_NUMBER: _ClassVar[int]
     STACK_FIELD_NUMBER: _ClassVar[int]
     ALIASES_FIELD_NUMBER: _ClassVar[int]
+    ATTRIBUTES_FIELD_NUMBER: _ClassVar[int]
     name: str
     op: str
     scope: str
@@ -75,7 +76,8 @@ class Site(_message.Message):
     role: str
     stack: _containers.RepeatedScalarFieldContainer[int]
     aliases: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, name: _Optional[str] = ..., op: _Optional[str] = ..., scope: _Optional[str] = ..., phase: _Optional[str] = ..., role: _Optional[str] = ..., stack: _Optional[_Iterable[int]] = ..., aliases: _Optional[_Iterable[str]] = ...) -> None: ...
+    attributes: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, name: _Optional[str] = ..., op: _Optional[str] = ..., scope: _Optional[str] = ..., phase: _Optional[str] = ..., role: _Optional[str] = ..., stack: _Optional[_Iterable[int]] = ..., aliases: _Optional[_Iterable[str]] = ..., attributes: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Form(_message.Message):
     __slots__ = ("dtype", "shape", "device")

@@ -49,6 +49,7 @@ class TraceWriter:
         except OSError as error:
             raise TensorstepError(f"cannot write {path}: {error.strerror}") from error
         self.size = 0
+        self._whole = 0  # the size at which the last step or outcome was complete
         self._sources = sources
         self._frames: dict[Frame, int] = {}
         self._sites: dict[Site, int] = {}
@@ -64,7 +65,8 @@ class TraceWriter:
 
     def begin(self) -> None:
         self._write(PREAMBLE.pack(MAGIC, VERSION))
-        self._write_entry(trace_pb2.Entry(header=self.header))
+        self._entry.header.CopyFrom(self.header)
+        self._write_pending()
 
     def site_numbers(self, sites: Iterable[Site]) -> list[int]:
         known = self._sites
@@ -98,6 +100,14 @@ class TraceWriter:
         self._entry.finished = finished
         self._write_pending()
 
+    def salvage(self, outcome: Outcome) -> None:
+        """After a write has failed. On a full disk, its remains are the only room there is."""
+        if self._whole:
+            self.size = self._file.seek(self._whole)
+            self._entry.Clear()
+            self.write_outcome(outcome, finished=False)
+            self._file.truncate()
+
     def close(self) -> None:
         self._file.close()
 
@@ -108,6 +118,9 @@ class TraceWriter:
                 self._entry.frames.add(**to_fields(frame))
                 self._add_statement(frame)
         fields = {name: to_fields(getattr(site, name)) for name in _SITE_FIELDS}
+        if attributes := site.attributes:  # a constant's `value` is left to --record
+            pairs = (pair for pair in attributes.items() if not pair[0].startswith("value"))
+            fields["attributes"] = to_fields([text for pair in pairs for text in pair])
         self._entry.sites.add(stack=[self._frames[frame] for frame in site.stack], **fields)
         return self._sites.setdefault(site, len(self._sites))
 
@@ -126,6 +139,7 @@ class TraceWriter:
     def _write_pending(self) -> None:
         entry, self._entry = self._entry, trace_pb2.Entry()
         self._write_entry(entry)
+        self._whole = self.size
 
     def _write_entry(self, entry: trace_pb2.Entry) -> None:
         payload = entry.SerializeToString()

@@ -22,7 +22,7 @@ def tensorstep_cli() -> list[RunOption]:
 def tensorstep_insert_watches(run: Run) -> None:
     from tensorstep.plugins.ranks.joining import join
 
-    join(run.settings)
+    join(run)
 
 
 def _arguments(parser: ArgumentParser) -> None:

@@ -6,13 +6,15 @@ from argparse import Namespace
 from contextlib import suppress
 from pathlib import Path
 
-from tensorstep.core.capture.settings import Settings
+from tensorstep.core.capture.run import Run
 from tensorstep.core.errors import TensorstepError
 from tensorstep.core.rank import Rank
 
 
-def join(settings: Settings) -> None:
-    settings.rank = rank = _of_process_group() or Rank.launched()
+def join(run: Run) -> None:
+    settings, backends = run.settings, run.registry.backends.values()
+    known = (b.rank() for b in backends if b.rank and b.module in sys.modules)
+    settings.rank = rank = next(filter(None, known), None) or Rank.launched()
     if rank and settings.output and not _is_for(settings.output, rank):
         folder = settings.output / f"attempt{rank.attempt}" if rank.attempt else settings.output
         settings.output = folder / f"rank{rank.number}.tstep"
@@ -30,15 +32,6 @@ def leave_pauses_to_one_rank(args: Namespace) -> None:
         raise TensorstepError(f"which of the {size} ranks is to pause? Choose one with --rank N")
     if rank and args.rank not in (None, rank.number):
         args.step, args.breakpoints, args.commands = False, None, None
-
-
-def _of_process_group() -> Rank | None:
-    """A process that the program has spawned itself is known only to its framework."""
-    distributed = sys.modules.get("torch.distributed")
-    if distributed and distributed.is_available() and distributed.is_initialized():
-        size = distributed.get_world_size()
-        return Rank.of_this_process(distributed.get_rank(), size) if size > 1 else None
-    return None
 
 
 def _is_for(path: Path, rank: Rank) -> bool:

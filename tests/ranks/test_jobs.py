@@ -5,6 +5,9 @@ import json
 import pytest
 
 import tensorstep as ts
+from tensorstep.core.capture.meeting import Meeting
+from tensorstep.core.rank import Rank
+from tensorstep.core.verdict import Outcome
 
 ENDS = ("send", "receive")
 
@@ -72,8 +75,36 @@ def test_a_rank_that_is_ended_with_another_cleans_up(jobs, occupation):
     assert "It was born on rank 1." in ended.err and "Traceback" not in ended.err
 
 
+def test_ranks_whose_clean_up_hangs_are_ended(jobs):
+    ended = jobs.run("cleaning.py hangs", TO_UNWIND="1")
+    assert (ended.statuses, ended.out, ended.culprit[0]) == ([3, 3], "", 1)
+
+
+def test_the_ranks_need_no_more_room_on_disk_than_they_began_with(tmp_path):
+    def room():
+        return {file.stat().st_ino: file.stat().st_size for file in tmp_path.glob(".*/*")}
+
+    meeting, before = Meeting(tmp_path, Rank(0, 2)), room()
+    meeting.call_off()
+    meeting.hand_in(Outcome(ops=7))
+    assert meeting.merge().ops == meeting.merged().ops == 7
+    assert before and all(size <= before[file] for file, size in room().items())
+    meeting.leave()
+
+
 def test_a_rank_that_finishes_first_still_has_the_jobs_status(jobs):
     assert jobs.run("cleaning.py finishes").statuses == [3, 3]
+
+
+def test_a_name_that_several_ranks_have_needs_a_rank(jobs):
+    jobs.run("-o out --keep-last 2 train.py ddp")
+    with pytest.raises(ts.UnknownTensorError, match="one of rank0:sub:0, rank1:sub:0"):
+        ts.open(jobs.folder / "out").executions("sub:0")
+
+
+def test_ranks_that_the_program_starts_are_not_called_clean(jobs):
+    ended = jobs.run(f"forking.py {jobs.folder / 'store'}", size=1)
+    assert ended.statuses == [0] and "only rank 0 of 2 was seen" in ended.outcome["gaps"][-1]
 
 
 def test_faults_on_two_ranks_are_both_named(jobs):

@@ -16,7 +16,9 @@ from tensorstep.core.capture.run import Run
 from tensorstep.core.capture.settings import Settings
 from tensorstep.core.registry import Registry
 from tensorstep.core.trace import trace_pb2
+from tensorstep.core.trace.opening import open_trace
 
+REGISTRY = Registry(autoload=False)  # making one takes longer than opening a small file
 DTYPES = st.one_of(
     arrays.boolean_dtypes(),
     arrays.integer_dtypes(),
@@ -83,7 +85,7 @@ def sample(tmp_path):
 def values_in(path, content):
     path.unlink()
     path.write_bytes(content)
-    trace = ts.open(path)
+    trace = open_trace(path, REGISTRY)
     return [(t.value().tolist(), t.stats.mean) for t in trace.tensors], trace.warnings
 
 

@@ -74,10 +74,10 @@ def test_without_values_there_are_statistics_steps_and_edges(path):
 
 def test_a_step_longer_than_a_chunk_is_whole(path):
     with ts.record(path, values=True):
-        for _ in range(2):
-            count_up(20_000)
+        for steps in (17_500, 2):
+            count_up(steps)
     sums = ts.open(path).executions("add:0")
-    assert [tensor.stats.max for tensor in sums] == [*range(1, 20_001)] * 2
+    assert [tensor.stats.max for tensor in sums] == [*range(1, 17_501), 1, 2]
     assert sums[17_000].value()[0] == 17_001
 
 
@@ -131,7 +131,10 @@ def test_on_a_full_disk_the_program_and_the_checking_go_on(shell):
     ran = shell.run(LOOP, "-o", "a.tstep", "--record", "values", preexec_fn=limit)
     assert (ran.out, ran.outcome["culprit"]["line"]) == ("201.0 nan\n", 8)
     stopped = int(ran.err.split("recording stopped in step ")[1].split()[0])
-    assert ts.open(shell.folder / "a.tstep").executions("add:0")[-1].value()[0] == stopped + 1
+    trace = ts.open(shell.folder / "a.tstep")
+    assert trace.executions("add:0")[-1].value()[0] == stopped + 1
+    assert trace.outcome.verdict.culprit.line == 8 and "unfinished" in trace.warnings[0]
+    assert "Born in" in shell.tensorstep("open", "a.tstep", "-c", "why").out
 
 
 def test_why_needs_no_source_and_the_file_holds_no_secrets(shell):

@@ -13,11 +13,14 @@ if TYPE_CHECKING:
     from tensorstep.core.capture.run import Run
     from tensorstep.core.capture.sentry import Post, Sentry
     from tensorstep.core.capture.tracer import Tracer
+    from tensorstep.core.rank import Rank
 
 
 @hookimpl
 def tensorstep_backends() -> list[Backend]:
-    return [Backend("torch", "torch", _attach, _modes, sentry=_sentry, custodian=_custodian)]
+    return [
+        Backend("torch", "torch", _attach, _modes, sentry=_sentry, custodian=_custodian, rank=_rank)
+    ]
 
 
 def _attach(run: Run) -> Tracer:
@@ -36,6 +39,12 @@ def _custodian(post: Post) -> Custodian:
     from tensorstep.plugins.backends.torch.custodian import TorchCustodian
 
     return TorchCustodian(post)
+
+
+def _rank() -> Rank | None:
+    from tensorstep.plugins.backends.torch.collectives import rank_in_group
+
+    return rank_in_group()
 
 
 def _modes() -> AbstractContextManager[object]:

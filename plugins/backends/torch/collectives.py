@@ -114,7 +114,10 @@ class Collectives:
 
     def _site(self, op: str, role: Role, frame: FrameType | None) -> LiveSite:
         run, context = self._run, self._places.context
-        run.settings.rank = run.settings.rank or rank_in_group()
+        if run.settings.rank is None and (rank := rank_in_group()):
+            run.settings.rank = rank
+            if run.settings.launched:  # and not by torchrun, so the others do not report to it
+                run.gap(f"only rank {rank.number} of {rank.size} was seen (torchrun shows all)")
         stack, call = run.sites.walk(frame, self._places.stop)
         return run.sites.op(op, role, context.stack + stack, call, context.scope, context.phase)
 

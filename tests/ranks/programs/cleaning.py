@@ -22,4 +22,6 @@ try:
 finally:
     if occupation == "is cut off":
         dist.destroy_process_group()
+    if occupation == "hangs":
+        time.sleep(99)
     os.write(1, f"{rank} {torch.ones(2).sum().item()}\n".encode())

@@ -25,6 +25,7 @@ def be_rank(job, environment):
     signal.alarm(120)  # a rank that hangs
     if "PATIENT" not in environment:  # most jobs have no rank that needs to catch up
         job_ending._TO_CATCH_UP, termination._PATIENCE = 0.4, 0.3
+    job_ending._TO_UNWIND = int(environment.get("TO_UNWIND", job_ending._TO_UNWIND))
     time.sleep(0.5 * (environment.get("LATE_RANK") == environment["RANK"]))
     if job["words"][0] == "run":
         return main(job["words"])
