@@ -47,8 +47,8 @@ class Filing:
         """Whoever comes to an unattended run afterwards has only its files to go by."""
         self._run.gap(f"the program was ended by {cause} in step {self._run.step}")
 
-    def finish(self, error: BaseException | None) -> None:
-        """The program has ended, perhaps with this error, and its last records are flushed."""
+    def finish(self) -> None:
+        """The program has ended, and its last records are flushed."""
         outcome = self._run.outcome
         self._write(lambda recorder: recorder.writer.write_outcome(outcome, finished=True))
         self._stop_listening()

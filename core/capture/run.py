@@ -137,7 +137,7 @@ class Run(Ledger):
         self.tell("finish", Stop() if unseen else error)
         self.outcome.verdict = certain or self.outcome.verdict
         self._close_batch()
-        self.filing.finish(error)
+        self.filing.finish()
         self._snapshot = None
         self.registry.announce("tensorstep_run_end", run=self)
         for site in self.sites:  # the program's tensors keep their records, and so these

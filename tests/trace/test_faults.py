@@ -50,7 +50,7 @@ def write(path, tensors, **options):
             run.tick(run.clock)
     run.filing.flush(run.window.close(run.step))
     run.outcome.steps = records[-1].step + 1
-    run.filing.finish(None)
+    run.filing.finish()
     return records
 
 
