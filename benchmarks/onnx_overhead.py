@@ -19,6 +19,7 @@ from timing import WARM_UP, judged, seconds_per_step, show, slowdowns
 
 import tensorstep as ts
 
+POLYGRAPHY = shutil.which("polygraphy", path=Path(sys.executable).parent)
 TARGETS = {"stats": 2}
 SHARE_OF_POLYGRAPHY = 0.5
 INPUTS = ("input_ids", "attention_mask", "token_type_ids")
@@ -94,11 +95,11 @@ def time_processes(model, polygraphy, rounds):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", help="the path of its model.onnx")
-    parser.add_argument("--polygraphy", default=shutil.which("polygraphy"), help="its executable")
+    parser.add_argument("--polygraphy", default=POLYGRAPHY, help="its executable")
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
     if not args.polygraphy:
-        parser.error("Polygraphy is not on the path: pip install polygraphy, or give --polygraphy")
+        parser.error("Polygraphy is missing: pip install polygraphy, or give --polygraphy")
     if not (model := args.model):
         from huggingface_hub import hf_hub_download
 
