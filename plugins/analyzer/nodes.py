@@ -17,6 +17,7 @@ from tensorstep.core.trace.trace import Tensors, Trace
 from tensorstep.core.wording import counted
 from tensorstep.plugins.analyzer.table import tensor_table
 
+_NO_ATTRIBUTES = "No attributes were recorded; only the nodes of a graph have them"
 _DUMP_HEADERS = ("t (ms)", "Step", "Execution", "Tensor", "Type", "Min", "Max", "Non-finite")
 
 
@@ -77,7 +78,8 @@ class NodeInfo(Result):
                 rows = Lazy(lambda found: ["  ", *_neighbour_line(found, with_op=True)], neighbours)
                 blocks += [_heading(counted(len(neighbours), noun)), Text(rows)]
         if self.attributes is not None:
-            blocks.append(_heading(counted(len(self.attributes), "attribute")))
+            count = len(self.attributes)  # an eager op has arguments, but they are not recorded
+            blocks.append(_heading(counted(count, "attribute") if count else _NO_ATTRIBUTES))
             for name, text in self.attributes.items():
                 blocks += Document.of(f"  {name}: " + text.strip().replace("\n", "\n    ")).blocks
         if self.dumps is not None:

@@ -1,7 +1,11 @@
 import pytest
 
+import tensorstep as ts
 from tensorstep.core.model import Frame, Phase, Role
+from tensorstep.core.source import Sources
+from tensorstep.core.trace.columns import Columns, Form
 from tensorstep.core.trace.names import MOST_SCANS
+from tensorstep.core.trace.writer import TraceWriter
 
 
 @pytest.fixture
@@ -157,3 +161,13 @@ def test_the_answers_stay_the_same_once_an_index_gives_them(bench):
         assert rows == [number, number + 3 * MOST_SCANS]
         readers = bench.data(f"ni -n 1 n{number}")["recipients"]
         assert [(r["node"], r["execution"]) for r in readers] == [(f"n{number + 1}", 1)]
+
+
+def test_a_nodes_attributes_are_stored_but_for_a_constants_value(tmp_path):
+    writer = TraceWriter(path := tmp_path / "a.tstep", Sources())
+    writer.begin()
+    site = ts.Site("c", "Const", attributes={"dtype": "string", "value": "a secret", "axes": ""})
+    columns = {"site": writer.site_numbers([site]), "form": writer.form_numbers([Form("str", ())])}
+    writer.write_chunk(Columns.of(1, columns))
+    writer.close()
+    assert ts.open(path)["c"].site.attributes == {"dtype": "string", "axes": ""}
