@@ -1,6 +1,8 @@
 """Programs that call onnxruntime."""
 
+import gc
 import os
+import weakref
 
 import numpy as np
 import onnx
@@ -213,3 +215,19 @@ class TestConformance(BackendSuite):
             _session(ROOT).run(None, X)
         trace = ts.open(tmp_path / "a.tstep")
         assert [trace[name].value().tolist() for name in "xry"] == [[4, 9], [2, 3], [4, 6]]
+
+
+def test_a_call_keeps_no_frame_alive(session):
+    model = session(ROOT)
+    gc.disable()
+    try:
+        with ts.watch() as run:
+            for _ in range(3):
+                given = np.ones_like(X["x"]) * 9
+                model.run(None, {"x": given})
+                held = weakref.ref(given)
+                del given
+                assert held() is None
+    finally:
+        gc.enable()
+    assert "NumPy" not in str(run.outcome.gaps)

@@ -201,8 +201,8 @@ class Watched:
         return True
 
     def _sites_here(self) -> NodeSites:
-        frame, sites = sys._getframe(), self._run.sites
-        stack = sites.walk(frame, None)[0]
+        # A frame in its own variable would keep all its callers alive, with the call's arrays.
+        stack = self._run.sites.walk(sys._getframe(), None)[0]
         if stack not in self._sites:
             self._sites[stack] = NodeSites(self._run, stack)
         return self._sites[stack]
