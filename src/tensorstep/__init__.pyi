@@ -77,6 +77,9 @@ from .core.capture.reporter import records_of as records_of
 from .core.capture.reporter import with_cause as with_cause
 from .core.capture.run import Clock as Clock
 from .core.capture.run import Run as Run
+from .core.capture.sentry import MOST_LAST_SKIPS as MOST_LAST_SKIPS
+from .core.capture.sentry import MOST_ONLY_SKIPS as MOST_ONLY_SKIPS
+from .core.capture.sentry import MOST_SKIPS as MOST_SKIPS
 from .core.capture.sentry import Post as Post
 from .core.capture.sentry import Sentry as Sentry
 from .core.capture.sentry import Sign as Sign
@@ -183,6 +186,7 @@ from .core.preferences import PREFERENCES as PREFERENCES
 from .core.progress import Progress as Progress
 from .core.progress import counting as counting
 from .core.project import is_harmless as is_harmless
+from .core.project import is_same_file as is_same_file
 from .core.project import read_project as read_project
 from .core.project import read_size as read_size
 from .core.rank import RECEIVE as RECEIVE
