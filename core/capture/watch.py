@@ -55,6 +55,9 @@ class Listener:
     def failed(self, op: Op, error: BaseException) -> None:
         """An op raised. The program may still catch the error."""
 
+    def deferring(self) -> None:
+        """From now on ops may be delivered late, in the middle of a later statement."""
+
     def step_began(self) -> None:
         """`run.step` has changed: a step has ended, or the program has shown a better clock."""
 

@@ -51,7 +51,7 @@ class Judge(Listener):
             out.record.taint for out in op.outputs if out.kinds & NON_FINITE and not out.shape
         )
         if any(flow.accidental for taint in taints if taint for flow in taint.flows):
-            self._outputs.listen()  # in `write(f"{x}")`, write is looked up before x escapes
+            self._outputs.listen()
         site = op.site
         is_test = site.role is Role.DECIDE and all(not out.shape for out in op.outputs)
         if site.role is Role.CHECK or is_test:
@@ -59,6 +59,9 @@ class Judge(Listener):
                 self.checked(value)
         if site.phase is Phase.BACKWARD:
             self._training.note_backward(op)
+
+    def deferring(self) -> None:
+        self._outputs.prepare()
 
     def loss(self, value: Value) -> None:
         self._training.note_loss(value)

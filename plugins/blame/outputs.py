@@ -69,6 +69,7 @@ class Outputs:
         self._text = ""
         self._lines_seen: set[Frame | None] = set()
         self._streams: list[tuple[Any, Any]] = []
+        self._listening = False
 
     def escaped(self, escape: Escape) -> None:
         self.newest = escape
@@ -98,6 +99,11 @@ class Outputs:
 
     def listen(self) -> None:
         """Only now is it worth knowing what is printed."""
+        self._listening = True
+        self.prepare()
+
+    def prepare(self) -> None:
+        """In `write(f"{x}")`, write is looked up before x escapes, or its checks are read."""
         for stream in (sys.stdout, sys.stderr):
             with suppress(AttributeError, TypeError):
                 if "write" not in vars(stream):
@@ -124,7 +130,8 @@ class Outputs:
     def _overhear(self, write: Callable[[str], int]) -> Callable[[str], int]:
         def overheard(text: str) -> int:
             run = self._run
-            if not run.busy and threading.get_ident() == run.thread and isinstance(text, str):
+            is_programs = not run.busy and threading.get_ident() == run.thread
+            if self._listening and is_programs and isinstance(text, str):
                 self.hear(text)
             return write(text)
 

@@ -12,6 +12,7 @@ from tensorstep.core.extensions import View
 from tensorstep.core.model import Frame, Phase, name_kinds
 from tensorstep.core.source import is_frameworks
 from tensorstep.core.verdict import Birth, Cause, Failure, Operand, Outcome, Place, Verdict
+from tensorstep.core.wording import counted
 from tensorstep.plugins.blame.births import format_number
 from tensorstep.plugins.blame.reasons import common_name
 from tensorstep.plugins.blame.why import Explanation
@@ -221,7 +222,7 @@ def _contents(operand: Operand) -> str:
     form = f"{operand.dtype}{list(operand.shape)}"
     if 0 in operand.shape:
         return f"is empty: {form}"
-    bad = f"{operand.non_finite:,} non-finite value{'s' * (operand.non_finite != 1)}"
+    bad = counted(operand.non_finite, "non-finite value")
     if operand.min is None or operand.max is None:
         return f"holds {bad}" if operand.non_finite else f"is {form}; its values were not kept"
     low, high = format_number(operand.min), format_number(operand.max)
@@ -248,17 +249,13 @@ def _closing_line(outcome: Outcome) -> Line:
         opening = "" if stopped else f"no harmful NaN or Inf{seen}: "
         if not stopped and any(gap.startswith(_SWITCHED_OFF) for gap in outcome.gaps):
             opening = "not judged to the end: "
-        parts = [f"{opening}{_count(outcome.ops, 'op')} checked{steps}"]
+        parts = [f"{opening}{counted(outcome.ops, 'op')} checked{steps}"]
     if births := sum(birth.times for birth in outcome.absorbed):
         fate = "seen" if outcome.match else "absorbed"  # a run that was stopped has no end
-        parts.append(f"{_count(births, 'birth')} of NaN or Inf {fate} (`why --all`)")
+        parts.append(f"{counted(births, 'birth')} of NaN or Inf {fate} (`why --all`)")
     if outcome.skipped:
-        parts.append(f"{_count(outcome.skipped, 'update')} skipped")
+        parts.append(f"{counted(outcome.skipped, 'update')} skipped")
     return "tensorstep: " + "; ".join([", ".join(parts), *outcome.gaps]) + "."
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def _name(place: Place) -> Span:

@@ -9,7 +9,15 @@ from types import SimpleNamespace
 
 import pytest
 
-IMPORTED = {"numpy": ["numpy"], "torch": ["torch", "torch._dynamo"]}
+OURS = [
+    "tensorstep.frontends.cli",
+    "tensorstep.frontends.running",
+    "tensorstep.plugins.blame.judge",
+]
+IMPORTED = {
+    "numpy": OURS,
+    "torch": [*OURS, "tensorstep.plugins.backends.torch.tracer", "torch._dynamo"],
+}
 
 
 @pytest.fixture(scope="session")

@@ -3,6 +3,7 @@
 A request is a line of JSON. Its answer is the exit status; the output is in `out` and `err`.
 """
 
+import atexit
 import gc
 import importlib
 import json
@@ -40,8 +41,21 @@ def start(folder, environment, args, deferred):
         runpy.run_path(args[0], run_name="__main__")
 
 
+def leave():
+    """After the program's own exit handlers. Taking the framework apart would be slow."""
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(status)
+
+
 if __name__ == "__main__":
+    status = 1
+    atexit.register(leave)
     for module in sys.argv[1:]:
         importlib.import_module(module)
     gc.freeze()  # or each fork would copy all their pages
-    start(**next_request())
+    try:
+        start(**next_request())
+        status = 0
+    except SystemExit as end:
+        status = end.code or 0

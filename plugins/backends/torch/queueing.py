@@ -23,6 +23,7 @@ class Queue:
         self._key = key
         self._allowance = Allowance()
         self._asserting: Op | None = None
+        self._has_begun = False
 
     def on_device(
         self, site: LiveSite, operands: Sequence[Value | float], tensor: Tensor
@@ -51,6 +52,9 @@ class Queue:
             if first.dim() and self.on_device(op.site, (), first) is None:
                 run.after(op, stored=True)  # the host's data, while all its elements are there
                 return
+        if not self._has_begun:
+            self._has_begun = True
+            run.tell("deferring")
         for record in made:
             record.kinds = UNCHECKED
         run.defer(self._tracer, self._for_later(op, outputs, made), probes)
