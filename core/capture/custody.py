@@ -74,7 +74,8 @@ class Custodian(ABC):
         """Whether `members` knows objects of this type."""
         return False
 
-    def members(self, item: Any) -> Members:
+    def members(self, item: Any, *, thorough: bool) -> Members:
+        """With `thorough`, also those that are too costly to follow at every call."""
         return ()
 
     def roots(self, *, thorough: bool) -> Iterable[object]:

@@ -14,6 +14,11 @@ from tensorstep.core.verdict import Harm
 if TYPE_CHECKING:
     from tensorstep.core.capture.run import Run
 
+# Training has stalled when it has skipped so many updates in a row.
+MOST_SKIPS = 50
+MOST_LAST_SKIPS = 10  # with which a run may end
+MOST_ONLY_SKIPS = 3  # where no update was ever applied
+
 
 @dataclass(frozen=True)
 class Sign:
@@ -34,7 +39,7 @@ class Sign:
 
 
 class Post(ABC):
-    """What a sentry reports to. Each report but `doubted` and `harmed` ends a step."""
+    """What a sentry reports to. `updated` and `skipped` end a step."""
 
     @property
     @abstractmethod
@@ -56,11 +61,16 @@ class Post(ABC):
     def doubted(self, sign: Sign) -> None:  # noqa: B027
         """The program may yet skip or clean this."""
 
+    def ready(self) -> None:  # noqa: B027
+        """The program has built an optimizer, so there will be updates to check."""
+
     def lost(self, why: str) -> None:  # noqa: B027
         """The sentry cannot follow this program."""
 
 
 class Sentry(ABC):
+    is_ready = False  # whether the program has an optimizer
+
     def when_free(self, action: Callable[[], object]) -> None:
         """Call it as soon as the framework's tracer may come or go."""
         action()

@@ -14,7 +14,7 @@ from types import FrameType
 from typing import Any, TypeVar
 
 from tensorstep.core.capture.run import Run
-from tensorstep.core.capture.sentry import Post, Sign
+from tensorstep.core.capture.sentry import MOST_LAST_SKIPS, MOST_SKIPS, Post, Sign
 from tensorstep.core.errors import TensorstepError
 from tensorstep.core.faults import notice
 from tensorstep.core.registry import Registry
@@ -27,7 +27,7 @@ from tensorstep.plugins.guard.inspection import Inspection
 from tensorstep.plugins.guard.reach import Guide, Reach
 from tensorstep.plugins.guard.replay import Call
 from tensorstep.plugins.guard.snapshot import Habits, Snapshot, aside
-from tensorstep.plugins.guard.verdicts import MOST_LAST_SKIPS, MOST_SKIPS, verdict_on
+from tensorstep.plugins.guard.verdicts import verdict_on
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -107,7 +107,6 @@ class Guard(Post):
                     inquiry.explain(call, error)
             raise
         with aside():
-            call.before.learn()
             if self._interruption:
                 self._convict(self._interruption, self._suspects(call))
             self._check(call, result, sys._getframe(2))
@@ -186,10 +185,15 @@ class Guard(Post):
             return Snapshot(reach, self._guide, Habits())
 
     def _check(self, call: Call, result: Any, caller: FrameType) -> None:
+        written = call.before.learn()
         custodians, counted, inspection = self._guide.custodians, self._counts_updates(), None
         differentiated = any(custodian.differentiated for custodian in custodians)
         sign = self._doubt
-        if not (counted and (differentiated or call.updates)):
+        self._has_seen |= differentiated
+        if counted and (differentiated or call.updates):
+            if call.updates and not sign and any(f.custodian.is_state(f.tensor) for f in written):
+                self._check_other_state(call, caller)
+        else:
             inspection = self._inspect(call, result, differentiated=differentiated)
             loss = None if differentiated else inspection.loss
             sign = sign or loss or inspection.state or inspection.output
@@ -200,6 +204,14 @@ class Guard(Post):
             line = sign.line or (caller.f_code, caller.f_lineno)
             self._weigh(call, replace(sign, line=line), inspection, caller)
 
+    def _check_other_state(self, call: Call, caller: FrameType) -> None:
+        """What the call has written beside its update, such as a moving average of the model."""
+        inspection = Inspection(call.before, Reach(self._guide), call.before.reach, self._excused)
+        if sign := inspection.state:
+            self._steps -= 1  # it belongs to the step that has just ended
+            self._convict(replace(sign, line=(caller.f_code, caller.f_lineno)), [call], inspection)
+            self._steps += 1
+
     def _inspect(self, call: Call, result: Any, *, differentiated: bool) -> Inspection:
         guide = self._guide
         returned = Reach(guide).add([("result", result)], given=True)
@@ -208,7 +220,7 @@ class Guard(Post):
         tensors = [found.tensor for found in returned.tensors]
         if not differentiated and any(c.awaits_backward(tensors) for c in guide.custodians):
             self._pending.append(call)
-        self._has_seen |= differentiated or inspection.saw_anything
+        self._has_seen |= inspection.saw_anything
         if not self._has_seen and self._calls == _BLIND_CALLS:
             name = getattr(call.function, "__name__", "the function")
             notice(f"ts.guard finds nothing to check in {name}; let it return its loss")
@@ -252,6 +264,10 @@ class Guard(Post):
             with self._inquiry() as inquiry:
                 inquiry.hold(sign, calls, names)
             self._excused.update(names)
+            notice(f"ts.guard ran a call twice, to find that {names[0]} is non-finite on purpose")
+        except HarmError:
+            self._steps += 1  # if the program goes on, it is with the next one
+            raise
         finally:
             self._suspect, self._skips = None, 0
             self._pending.clear()

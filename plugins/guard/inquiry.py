@@ -14,6 +14,7 @@ from tensorstep.plugins.guard.snapshot import Habits, Snapshot
 from tensorstep.plugins.guard.verdicts import verdict_on
 
 _MOST_NAMED = 5
+_AGAIN = "The call was replayed, so whatever it writes to a file or sends has been repeated."
 _CAUSES = (
     "Compiled code may round or draw random numbers differently, a kernel may not be deterministic,"
     " or the call may depend on state that ts.guard cannot put back."
@@ -43,6 +44,7 @@ class Inquiry:
                     return
                 if replayed.verdict or call is calls[-1]:
                     self._take_back(call, notes)
+                    notes.append(_AGAIN)
                     break
         verdict = self._verdict(sign, replayed)
         for custodian in self.guide.custodians:
@@ -54,7 +56,9 @@ class Inquiry:
         """The program may catch its own error, so that stays what it is, and gets a note."""
         notes: list[str] = []
         if (verdict := self._replay(call, (), notes).verdict) and verdict.harm is Harm.ERROR:
-            error.add_note(f"\ntensorstep: {self._text(verdict, notes)}")
+            error.add_note(f"\ntensorstep: {self._text(verdict, [*notes, _AGAIN])}")
+        else:
+            error.add_note(f"tensorstep: no NaN or Inf was found behind this. {_AGAIN}")
 
     def _text(self, verdict: Verdict, notes: Sequence[str]) -> str:
         text = str(Session(self.registry).render(verdict)).rstrip()
@@ -64,7 +68,7 @@ class Inquiry:
     def _replay(self, call: Call, names: Sequence[str], notes: list[str]) -> Replayed:
         """The program's own variables are put back only if nothing less brings the value back."""
         reach = self.guide.reach(call.function, call.given, thorough=True)
-        now = Snapshot(reach, self.guide, self.habits)
+        now = Snapshot(reach, self.guide, self.habits.wary())
         modes = ExitStack()
         try:
             for mode in call.modes:

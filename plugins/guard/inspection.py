@@ -43,13 +43,11 @@ class Inspection:
         for found, old in self._written:
             if (new := kinds.get(id(found.tensor))) and not found.custodian.kinds([old])[0]:
                 sign = Sign(Harm.PARAMETER, new, f"the variable {found.name}")
-                is_a_mask = (
-                    new == NEG_INF and id(found.tensor) not in self.before.copies
-                )  # made anew
+                is_a_mask = new == NEG_INF and id(found.tensor) not in self.before.copies
                 if not is_a_mask and not _is_an_entry(found, old):
                     self.state = self.state or self._note(found.name, found, sign)
         for found in outputs:
-            if (new := kinds.get(id(found.tensor))) and (shown := self._judge(found, new)):
+            if (new := kinds.get(id(found.tensor))) and (shown := self._judge(found, new, name)):
                 self.output = self.output or self._note(found.name, found, shown)
 
     def left_state_alone(self, names: Set[str]) -> bool:
@@ -90,15 +88,18 @@ class Inspection:
         scalars.sort(key=lambda s: ("loss" not in s[0].lower(), len(s[0].split(".")), s[0]))
         return scalars[0] if scalars else ("", None, 0.0)
 
-    def _judge(self, found: Found, kinds: int) -> Sign | None:
+    def _judge(self, found: Found, kinds: int, loss: str) -> Sign | None:
         """One like an argument is the next state. Gaps may pass through, and -Inf may be a mask."""
         shape = _shape(found.tensor)
         alike = [x for x in self.before.reach.tensors if x.given and _shape(x.tensor) == shape]
         if any(x.custodian.kinds([self._old(x)])[0] for x in alike):
             return None
-        if alike:
+        if any(x.tensor.dtype == found.tensor.dtype for x in alike):
             return Sign(Harm.PARAMETER, kinds, f"the state that is returned as {found.name}")
-        return None if kinds == NEG_INF else Sign(Harm.RESULT, kinds, f"the output {found.name}")
+        is_metric = "loss" in loss.lower() or (loss and len(shape) == 1)  # such as one per class
+        if is_metric or kinds == NEG_INF:
+            return None
+        return Sign(Harm.RESULT, kinds, f"the output {found.name}")
 
     def _note(self, name: str, found: Found | None, sign: Sign) -> Sign | None:
         if name in self.excused:

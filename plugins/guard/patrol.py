@@ -4,26 +4,22 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from tensorstep.core.capture.run import Clock, Run
-from tensorstep.core.capture.sentry import Post, Sign
+from tensorstep.core.capture.sentry import MOST_LAST_SKIPS, MOST_ONLY_SKIPS, MOST_SKIPS, Post, Sign
+from tensorstep.core.faults import notice
 from tensorstep.core.verdict import Verdict
-from tensorstep.plugins.guard.verdicts import (
-    MOST_LAST_SKIPS,
-    MOST_ONLY_SKIPS,
-    MOST_SKIPS,
-    verdict_on,
-)
+from tensorstep.plugins.guard.verdicts import verdict_on
 
 
 class Patrol(Post):
     """The counts of updates and skips take in the traced steps too."""
 
-    def __init__(self, run: Run, take_over: Callable[[str], None]) -> None:
+    def __init__(self, run: Run, replan: Callable[[], None]) -> None:
+        self.trouble = ""  # why the sentries cannot stand in for the tracers
         self.is_late = False  # whether the step that begins has been running for a while
         self.pin = 0  # the step to trace from, so as to see the harm's birth
         self._run = run
-        self._take_over = take_over
+        self._replan = replan
         self._updates = self._skips = 0
-        self._doubt: Sign | None = None  # in this step
         self._stall: Sign | None = None  # behind the latest skip
         self._lingering: tuple[Sign, int] | None = None  # and the step since which
 
@@ -31,8 +27,8 @@ class Patrol(Post):
     def on_duty(self) -> bool:
         return self._run.resting and Run.current is self._run
 
-    def doubted(self, sign: Sign) -> None:
-        self._doubt = sign
+    def ready(self) -> None:
+        self._replan()
 
     def updated(self, lingering: Sign | None) -> None:
         self._lingering = (self._lingering or (lingering, self._run.step)) if lingering else None
@@ -51,9 +47,10 @@ class Patrol(Post):
         self._convict(verdict_on(sign, self._run.step))
 
     def lost(self, why: str) -> None:
-        if self._doubt and self._run.clock is not Clock.OPTIMIZER:
-            self.harmed(self._doubt)
-        self._take_over(why)
+        if not self.trouble:
+            self.trouble = why
+            notice(f"tracing every op from here, since {why}")
+            self._replan()
 
     def count_update(self) -> None:
         self._updates, self._skips, self._stall = self._updates + 1, 0, None
@@ -77,14 +74,12 @@ class Patrol(Post):
 
     def _convict(self, verdict: Verdict) -> None:
         run = self._run
-        if not run.outcome.ops and not run.session.script:
+        if run.untraced == run.step and not run.session.script:
             run.settings.frontend = None  # a debugger would have nothing to show
         if not run.outcome.verdict:
             run.harm(verdict)
 
     def _end_step(self, event: str, *arguments: object) -> None:
-        self._doubt = None
         self._run.untraced += 1
-        self._run.use_clock(Clock.OPTIMIZER)
         self._run.tell(event, *arguments)
         self._run.tick(Clock.OPTIMIZER)

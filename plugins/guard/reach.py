@@ -132,7 +132,7 @@ class Reach:
             self.generators.append(item)
 
     def member_of(self, name: str, item: Any, custodian: Custodian) -> None:
-        for path, holder, keys in custodian.members(item):
+        for path, holder, keys in custodian.members(item, thorough=self._thorough):
             self._attributes(_joined(name, path), holder, keys)
         self._methods(type(item))
 

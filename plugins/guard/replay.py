@@ -1,6 +1,7 @@
 """Makes a call again under the tracer, and leaves the program as if the call had not been made."""
 
 import io
+import logging
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, redirect_stdout
@@ -62,6 +63,8 @@ def replay(call: Call, guide: Guide, step: int, names: Sequence[str]) -> Replaye
                 stack.enter_context(custodian.replaying(call.updates))
             stack.enter_context(call.draws.repeating())
             stack.enter_context(redirect_stdout(io.StringIO()))  # the call has printed already
+            stack.callback(logging.disable, logging.root.manager.disable)
+            logging.disable()
             run = stack.enter_context(_tracing(step - call.updates, replayed))
             run.add(
                 Watch(no_tensor, listener=(witness := _Witness(run, replayed)), name="the replay")

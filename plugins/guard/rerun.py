@@ -40,17 +40,36 @@ def _without_ours(words: list[str]) -> list[str]:
 
 
 def _launcher(typed: list[str]) -> list[str]:
-    if (size := os.environ.get("LOCAL_WORLD_SIZE")) and "TORCHELASTIC_RUN_ID" in os.environ:
-        nodes = []
-        if (count := os.environ.get("GROUP_WORLD_SIZE", "1")) != "1":
-            nodes = ["--nnodes", count, "--node-rank", os.environ["GROUP_RANK"]]
-            nodes += ["--master-addr", os.environ["MASTER_ADDR"]]
-            nodes += ["--master-port", os.environ["MASTER_PORT"]]
-        torchrun = _short(str(Path(sys.executable).with_name("torchrun")))
-        return [torchrun, *nodes, "--nproc-per-node", size, "-m", "tensorstep"]
+    if "TORCHELASTIC_RUN_ID" in os.environ:
+        return _parent(typed[1:]) or _torchrun()
     if typed[0].endswith("__main__.py"):
         return sys.orig_argv[: len(sys.orig_argv) - len(typed) + 1]
     return [_short(typed[0])]
+
+
+def _parent(arguments: list[str]) -> list[str]:
+    """The launcher as it was typed, up to these arguments. Only Linux tells."""
+    try:
+        words = os.fsdecode(Path(f"/proc/{os.getppid()}/cmdline").read_bytes()).split("\0")[:-1]
+    except OSError:
+        return []
+    if words[-len(arguments) :] != arguments:
+        return []
+    words = words[: -len(arguments)]
+    is_script = words[1:] and os.path.isfile(words[1]) and os.access(words[1], os.X_OK)
+    program, *options = words[1:] if is_script else words
+    return [_short(program), *options]
+
+
+def _torchrun() -> list[str]:
+    """As far as the environment tells."""
+    env, nodes = os.environ, []
+    if (count := env.get("GROUP_WORLD_SIZE", "1")) != "1":
+        nodes = ["--nnodes", count, "--node-rank", env["GROUP_RANK"]]
+        nodes += ["--master-addr", env["MASTER_ADDR"], "--master-port", env["MASTER_PORT"]]
+    torchrun = _short(str(Path(sys.executable).with_name("torchrun")))
+    size = env.get("LOCAL_WORLD_SIZE", "1")
+    return [torchrun, *nodes, "--nproc-per-node", size, "-m", "tensorstep"]
 
 
 def _short(program: str) -> str:

@@ -9,27 +9,29 @@ from tensorstep.core.capture.run import Clock, Run
 from tensorstep.core.capture.sentry import Sentry
 from tensorstep.core.capture.watch import Listener, Watch, no_tensor
 from tensorstep.core.extensions import Backend
-from tensorstep.core.faults import notice
 from tensorstep.core.verdict import Stop
 from tensorstep.plugins.guard.importing import may_import
 from tensorstep.plugins.guard.patrol import Patrol
-from tensorstep.plugins.guard.rerun import command_from
-from tensorstep.plugins.guard.screens import UNTRACED
+from tensorstep.plugins.guard.screens import RAISED, UNTRACED
 
 _NUMPY = "numpy"  # its backend rewrites the user's code, which then neither compiles nor is quick
 
 
 class Schedule(Listener):
-    """`first` is the first step to trace, or None for none."""
+    """`first` is the first step to trace, or None for none.
+
+    Until the program has an optimizer there are no updates to check, and so it is traced.
+    """
 
     def __init__(self, run: Run, first: int | None, every: int) -> None:
         self.watch = Watch(no_tensor, listener=self, name="checking updates")
-        self.patrol = Patrol(run, self._take_over)
+        self.patrol = Patrol(run, self._replan)
         self._run = run
         self._first, self._every = first, every
         self._sentries: list[Sentry] = []
-        self._trouble = ""  # why sentries cannot stand in for the tracers
         self._attended = False  # whether someone has paused the program
+        self._spared: set[str] = set()  # the backends that do not trace now
+        self._has_traced = False  # a step, and not only the set-up
         self._applied: tuple[bool, bool] | None = None
         backends = run.registry.backends.values()
         self._restful = {backend.name for backend in backends if backend.sentry}
@@ -62,35 +64,40 @@ class Schedule(Listener):
         for sentry in self._sentries:
             sentry.close()
         error = run.ended_by
-        cut_short = self._is_patrolled() and isinstance(error, Exception | Stop)
-        if cut_short and (run.untraced or outcome.verdict):
-            outcome.steps = run.step + 1
+        is_patrolled = self._is_patrolled()
         if not outcome.verdict and not isinstance(error, Stop):
             outcome.verdict = patrol.last_verdict()
-        untraced = run.untraced + (cut_short and bool(outcome.verdict))
-        outcome.gaps[:0] = self._gaps(untraced)
-        if cut_short and isinstance(error, Exception) and (command := command_from(run, run.step)):
-            notice(f"step {run.step} was not traced. To see the op that raised, run:\n{command}")
+        raised = is_patrolled and isinstance(error, Exception)
+        cut_short = raised or (is_patrolled and isinstance(error, Stop) and bool(outcome.verdict))
+        if cut_short:
+            outcome.steps = run.step + 1
+        outcome.gaps[:0] = self._gaps(run.untraced + cut_short)
+        if raised and not outcome.verdict:
+            outcome.gaps.append(RAISED)
 
     def _gaps(self, untraced: int) -> list[str]:
-        run, gaps = self._run, []
-        option = (
-            "--fast" if self._first is None else "--every" if self._every > 1 else "--from-step"
-        )
+        run, first, gaps = self._run, self._first, []
+        option = "--fast" if first is None else "--every" if self._every > 1 else "--from-step"
         if untraced:
-            steps = max(run.outcome.steps, untraced)
+            steps = max(run.outcome.steps, untraced + self._has_traced)
             gaps.append(f"{untraced:,} of {steps:,} steps {UNTRACED}")
-        elif not run.outcome.ops or run.resting:
-            unseen = "PyTorch's and NumPy's ops were not checked"
-            gaps.append(f"{option} saw no update by a torch.optim optimizer, so {unseen}")
-        if self._trouble:
-            gaps.append(f"ops were traced in spite of {option}, since {self._trouble}")
-        elif not gaps and (self._first != 0 or run.outcome.steps > 1):
+            if run.resting and not (run.outcome.verdict or isinstance(run.ended_by, Exception)):
+                rest = f"--from-step {run.step} traces that"
+                gaps.append(f"its output and what followed the last update were not ({rest})")
+            if first and run.step < first and not run.outcome.verdict:
+                gaps.append(f"the program ended before step {first}")
+        elif self._is_patrolled():
+            gaps.append(f"{option} saw no update, so nothing was checked once it had an optimizer")
+        elif self._sentries and not self._is_ready():
+            gaps.append(
+                f"ops were traced in spite of {option}, as there is no torch.optim optimizer"
+            )
+        elif _NUMPY not in self._restful and (first != 0 or run.outcome.steps > 1):
             recorded = "; it chose only what is recorded" if run.settings.output else ""
             gaps.append(f"{option} spares only PyTorch's ops, so all were checked{recorded}")
-        if self._first and run.step < self._first and untraced and not run.outcome.verdict:
-            gaps.append(f"the program ended before step {self._first}")
-        if untraced and run.outcome.ops and self._every > 1:
+        if self.patrol.trouble:
+            gaps.append(f"ops were traced in spite of {option}, since {self.patrol.trouble}")
+        if _NUMPY in self._spared and not self._is_patrolled():
             gaps.append("NumPy ops were not seen")
         return gaps
 
@@ -98,18 +105,15 @@ class Schedule(Listener):
         assert backend.sentry
         self._sentries.append(backend.sentry(self.patrol))
         self._restful.add(_NUMPY)
+        self._replan()
+
+    def _replan(self) -> None:
+        if self._is_ready() and (self._first != 0 or self._every > 1):
+            self._run.use_clock(Clock.OPTIMIZER)  # the model's calls so far were no steps
         self._apply()
 
-    def _take_over(self, trouble: str) -> None:
-        """The first backward pass is over, so the program's next call of its model is step 1."""
-        run = self._run
-        if not self._trouble:
-            self._trouble = trouble
-            notice(f"tracing every op from here, since {trouble}")
-        if run.clock is not Clock.OPTIMIZER:
-            run.untraced += 1
-            run.tick(Clock.MODEL_CALL)
-        self._apply()
+    def _is_ready(self) -> bool:
+        return any(sentry.is_ready for sentry in self._sentries)
 
     def _is_patrolled(self) -> bool:
         return self._run.resting and bool(self._sentries)
@@ -119,12 +123,16 @@ class Schedule(Listener):
         run = self._run
         since = -1 if self._first is None else run.step - self._first
         sampled = since >= 0 and not since % self._every
-        return sampled, sampled or bool(self._trouble) or self._attended or run.pause_is_due
+        unguarded = bool(self.patrol.trouble or (self._sentries and not self._is_ready()))
+        return sampled, sampled or unguarded or self._attended or run.pause_is_due
 
     def _apply(self) -> None:
         run = self._run
         sampled, traced = self._applied = self._plan()
-        # Rewriting the user's code for each sample would cost more than the steps between.
-        spared = self._restful & {_NUMPY} if self._every > 1 else set()
-        run.sample(sampled or self._first is None, resting=spared if traced else self._restful)
+        self._has_traced |= traced and self._is_ready()
+        # Rewriting the user's code for a sample, or for a set-up, would cost more than it saves.
+        is_brief = self._every > 1 or not (sampled or self.patrol.trouble)
+        self._spared = self._restful & {_NUMPY} if is_brief else set()
+        self._spared = self._spared if traced else set(self._restful)
+        run.sample(sampled or self._first is None, resting=self._spared)
         run.resting = not traced and _NUMPY in self._restful

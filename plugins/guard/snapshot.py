@@ -34,6 +34,12 @@ class Habits:
     def __init__(self) -> None:
         self.written: dict[str, bool] = {}  # by name
 
+    def wary(self) -> "Habits":
+        """These, but that any tensor may be written. One through `.data` leaves no sign."""
+        habits = Habits()
+        habits.written = {name: True for name, written in self.written.items() if written}
+        return habits
+
 
 class Snapshot:
     def __init__(self, reach: Reach, guide: Guide, habits: Habits) -> None:
@@ -53,10 +59,14 @@ class Snapshot:
             if version is None or version != found.custodian.version(found.tensor):
                 yield found
 
-    def learn(self) -> None:
+    def learn(self) -> list[Found]:
+        """Note which tensors the call has written, and return them."""
         if len(self._habits.written) > _MOST_NAMES:
             self._habits.written.clear()
-        self._habits.written.update((found.name, True) for found in self.changed())
+        changed = list(self.changed())
+        for found in changed:
+            self._habits.written[found.name] = True
+        return changed
 
     def lost(self) -> list[str]:
         """The names of those that were written, and of which there is no copy."""

@@ -5,10 +5,6 @@ from tensorstep.core.capture.sentry import Sign
 from tensorstep.core.source import Sources
 from tensorstep.core.verdict import Verdict
 
-MOST_SKIPS = 50  # updates in a row
-MOST_LAST_SKIPS = 10  # with which a run may end
-MOST_ONLY_SKIPS = 3  # where no update was ever applied
-
 
 def verdict_on(sign: Sign, step: int) -> Verdict:
     frame = Sources().frame(*sign.line) if sign.line else None
@@ -16,8 +12,7 @@ def verdict_on(sign: Sign, step: int) -> Verdict:
     what = sign.what
     if sign.skips:
         what = f"Training has stalled: {sign.skips} updates in a row were left out, and {what}"
-    rank = (
-        f" on rank {run.settings.rank.number}" if (run := Run.current) and run.settings.rank else ""
-    )
+    run = Run.current
+    rank = f" on rank {run.settings.rank.number}" if run and run.settings.rank else ""
     headline = f"{what}{rank} at step {step}{where}."
     return Verdict(sign.harm, headline, step, frame, None, statement=sign.notes)

@@ -1,7 +1,6 @@
 """run --fast, --from-step and --every."""
 
-import gc
-import re
+import argparse
 import shlex
 import subprocess
 import textwrap
@@ -11,8 +10,9 @@ import torch
 
 import tensorstep as ts
 
+pytestmark = pytest.mark.usefixtures("small_heap")
+
 TRAINING = """
-import sys
 import torch
 torch.manual_seed(0)
 model = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.Dropout(0.1), torch.nn.Linear(4, 1))
@@ -24,7 +24,7 @@ for step in range(20):
         with torch.autocast("cpu", torch.float16):
             loss = model(x).float().square().mean()
         scaler.scale(loss).backward()
-    if step == int(sys.argv[1]):
+    if step == bad:
         optimizer.param_groups[0]["eps"] = 0
         optimizer.state.clear()
         model[0].weight.grad.zero_()
@@ -47,13 +47,30 @@ for step in range(12):
 """
 
 
+def run_with(source, options, **names):
+    """The outcome and the last words of a run like that of `tensorstep run --keep-going`."""
+    settings = ts.Settings(options=argparse.Namespace(**options), keep_going=True)
+    run, error = ts.Run(ts.Registry(), settings), None
+    run.start(None)
+    try:
+        exec(compile(source, "<string>", "exec"), {"torch": torch, "run": run, **names})
+    except ValueError as raised:
+        error = raised
+    run.finish(error)
+    return run.outcome, str(run.ending())
+
+
+def fast(source, **names):
+    return run_with(source, {"fast": True}, **names)
+
+
 def test_the_printed_command_works_when_pasted(shell):
     shell.write("my train.py", SIMPLE)
     options = ["--json", "o.json", "--harmless", "a b", "--fast"]
     ran = shell.tensorstep("run", *options, "my train.py", "--fast", "it's")
     assert ran.status == 3
     assert "NaN reached the loss at step 8 (my train.py:8)." in ran.err
-    assert "no op was traced; 9 of 9 steps were checked only at their updates" in ran.err
+    assert "no step was traced; 9 of 9 steps were checked only at their updates" in ran.err
     command = ran.err.split("run:\n")[1].split("\n")[0]
     kept = [*options[:-1], "my train.py", "--fast", "it's"]
     assert shlex.split(command)[3:] == ["run", "--from-step", "8", "--force", *kept]
@@ -63,28 +80,25 @@ def test_the_printed_command_works_when_pasted(shell):
     assert "8 of 9 steps were checked only at their updates" in again.stderr
 
 
-def test_steps_and_results_agree_with_a_full_run(shell):
-    shell.write("train.py", TRAINING)
-    full, fast = (shell.tensorstep("run", *flag, "train.py", 13) for flag in ([], ["--fast"]))
-    assert full.err.split("\n")[0] == fast.err.split("\n")[0]
-    assert "NaN reached the parameter 0.weight at step 13 (train.py:17)." in fast.err
-    skipped = re.search(r"\d+ updates skipped", full.err)[0]
-    assert skipped in fast.err
-    sampled = shell.tensorstep("run", "--every", 3, "train.py", 99)
-    assert (sampled.status, sampled.out) == (0, shell.python("train.py", 99).out)
-    assert f"ops checked, {skipped}" in re.sub(r", [\d,]+ births? .*?\)", "", sampled.err)
-    assert "13 of 20 steps were checked only at their updates" in sampled.err
+def test_steps_and_results_agree_with_a_full_run():
+    full, quick = (run_with(TRAINING, options, bad=13)[0] for options in ({}, {"fast": True}))
+    assert "NaN reached the parameter 0.weight at step 13" in quick.verdict.headline
+    assert full.verdict.headline == quick.verdict.headline
+    losses = []
+    exec(TRAINING, {"bad": 99, "print": losses.append})
+    outcome, ending = run_with(TRAINING, {"every": 3}, bad=99, print=losses.append)
+    assert (outcome.verdict, losses[1]) == (None, losses[0])
+    assert outcome.skipped == run_with(TRAINING, {}, bad=99)[0].skipped > 0
+    assert "13 of 20 steps were checked only at their updates" in ending
 
 
-def test_a_program_without_an_optimizer_is_traced_and_says_so(shell):
+def test_a_program_without_an_optimizer_is_traced_and_says_so():
     program = SIMPLE.replace("optimizer = torch.optim.SGD(model.parameters(), 0.1)", "")
     program = program.replace("optimizer.zero_grad()", "model.zero_grad()")
     program = program.replace("optimizer.step()", "model.weight.data -= model.weight.grad")
-    ran = shell.run(program, "--fast")
-    assert "tracing every op from here, since it has no torch.optim optimizer" in ran.err
-    assert "at step 8" in ran.err
-    full = shell.run(program).outcome["culprit"]
-    assert [ran.outcome["culprit"][key] for key in ("op", "step")] == ["log", full["step"]]
+    outcome, ending = fast(program)
+    assert "traced in spite of --fast, as there is no torch.optim optimizer" in ending
+    assert (outcome.verdict.culprit.op, outcome.verdict.step) == ("log", 8)
 
 
 NUMPY = """
@@ -119,7 +133,6 @@ def test_bad_options_are_refused(shell, flags, message):
 
 
 def sampled(tmp_path, source, every=5):
-    gc.collect()
     code = compile(textwrap.dedent(source), "<string>", "exec")
     with ts.record(tmp_path / "a.tstep", every=every) as run:
         exec(code, {"torch": torch})
@@ -189,3 +202,64 @@ def test_a_batch_that_the_program_drops_is_a_step_and_no_harm(tmp_path):
     source = source.replace("optimizer.step()", "if loss.isfinite(): optimizer.step()")
     outcome, _ = sampled(tmp_path, source.replace("12", "14"), every=100)
     assert (outcome.verdict, outcome.steps, outcome.skipped) == (None, 14, 6)
+
+
+def test_a_script_that_only_infers_is_traced():
+    outcome, _ = fast("print(torch.nn.Linear(2, 2)(torch.zeros(2) / 0))")
+    assert (outcome.verdict.harm, outcome.verdict.culprit.op) == ("result", "div")
+
+
+def test_tracing_ends_with_the_set_up_and_its_calls_are_no_steps():
+    set_up = "import torch\nnorm = torch.nn.LayerNorm(2)\n[norm(torch.ones(2)) for _ in range(3)]"
+    counts = []
+    source = set_up + SIMPLE + "    counts.append(run.outcome.ops)"
+    outcome, ending = fast(source, counts=counts)
+    assert outcome.verdict.step == 8 and len(set(counts)) == 1
+    assert "no step was traced; 12 of 12 steps" in ending
+
+
+def test_a_clean_run_says_what_it_has_not_checked():
+    _, ending = fast(SIMPLE.replace("12", "5") + "print(model(x * 0 / 0))")
+    assert "what followed the last update were not (--from-step 5 traces that)" in ending
+    _, ending = fast(SIMPLE.replace("12", "0"))
+    assert "saw no update, so nothing was checked once it had an optimizer" in ending
+
+
+def test_a_crash_in_an_untraced_step_names_the_step_to_trace():
+    _, ending = fast(SIMPLE + "    if step == 4: raise ValueError")
+    assert "To see the op that raised, trace every step from there: --from-step 5\n" in ending
+
+
+@pytest.mark.parametrize("clip", ["", "torch.nn.utils.clip_grad_norm_(model.parameters(), 1)"])
+def test_the_gradient_that_went_bad_is_named_in_spite_of_clipping(clip):
+    hook = "model[0].bias.register_hook(lambda gradient: gradient / (step != 7) * 0)\nfor step"
+    source = LOOP.replace("for step", hook).replace("if step == 7:", "if True:")
+    verdict = fast(source.format(clip or "pass"))[0].verdict
+    assert "NaN reached the gradient 0.bias.grad at step 7" in verdict.headline
+
+
+def test_a_batch_whose_gradients_the_program_rejects_is_a_skipped_step():
+    reject = "model[0].bias.grad /= 0; continue"
+    outcome, _ = fast(LOOP.format(reject))
+    assert (outcome.verdict, outcome.steps, outcome.skipped) == (None, 12, 1)
+
+
+def test_the_printed_command_keeps_the_launchers_options(shell, monkeypatch):
+    monkeypatch.setenv("TORCHELASTIC_RUN_ID", "none")
+    shell.write("train.py", SIMPLE)
+    shell.write("launch.py", LAUNCHER)
+    words = ["--max-restarts", "0", "-m", "tensorstep", "run"]
+    ran = shell.python("launch.py", *words, "--fast", "train.py")
+    command = shlex.split(ran.err.split("run:\n")[1].split("\n")[0])
+    assert command[1:] == ["launch.py", *words, "--from-step", "8", "train.py"]
+
+
+LAUNCHER = "import subprocess, sys; subprocess.run([sys.executable, *sys.argv[3:]])"
+
+
+def test_the_spoilt_gradients_of_an_abandoned_model_mislead_nobody():
+    abandoned = torch.nn.Linear(1, 1)
+    optimizer = torch.optim.SGD(abandoned.parameters())
+    abandoned(torch.zeros(1) / 0).backward()
+    outcome, _ = fast(LOOP.format("model[0].bias.grad /= 0"), kept=optimizer)
+    assert "reached the gradient 0.bias.grad at step 7" in outcome.verdict.headline

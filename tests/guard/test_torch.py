@@ -1,7 +1,9 @@
 """ts.guard on PyTorch. The line that is to blame is marked `# culprit`."""
 
+import copy
 import gc
 import linecache
+import logging
 import random
 
 import numpy as np
@@ -12,10 +14,7 @@ from torch.optim.optimizer import _global_optimizer_pre_hooks
 
 import tensorstep as ts
 
-
-@pytest.fixture(autouse=True)
-def _no_earlier_models():
-    gc.collect()
+pytestmark = pytest.mark.usefixtures("small_heap")
 
 
 def model_and_optimizer(kind=torch.optim.AdamW, **options):
@@ -227,6 +226,7 @@ def test_a_batch_that_the_program_deals_with_is_no_harm(style):
 def test_a_nan_is_born_in_the_optimizer(inside):
     model = nn.Linear(4, 1)
     optimizer = torch.optim.Adam(model.parameters(), eps=0)
+    weight = model.weight.tolist()
 
     @ts.guard
     def step(x):
@@ -240,7 +240,17 @@ def test_a_nan_is_born_in_the_optimizer(inside):
 
     error = harm_of(train)
     assert_blames(error, "Adam.step", 0, "parameter", "optimizer")
-    assert "weight" in error.verdict.headline and "has been applied" in str(error)
+    assert "weight" in error.verdict.headline and "taken back" in str(error)
+    assert model.weight.tolist() == weight and not optimizer.state
+
+
+def test_an_update_that_could_not_be_foreseen_is_said_to_be_applied():
+    model, optimizer = model_and_optimizer()
+    step = ts.guard(whole_step(model, optimizer))
+    step(batches(1)[0])
+    optimizer.state[model[0].weight]["exp_avg_sq"].fill_(-1e9)
+    assert "has been applied" in str(harm_of(lambda: step(batches(1)[0])))
+    assert not is_finite(model)
 
 
 def test_adams_state_overflows():
@@ -257,6 +267,7 @@ def test_adams_state_overflows():
     error = harm_of(lambda: step(1e25))
     assert_blames(error, "Adam.step", 1, "state", "optimizer")
     assert "weight.exp_avg_sq" in error.verdict.headline
+    assert optimizer.state[model.weight]["exp_avg_sq"].isfinite().all()
 
 
 class Signed(torch.optim.Optimizer):
@@ -554,3 +565,108 @@ def test_it_also_raises_while_a_run_only_records(tmp_path):
         [step(x) for x in batches(3, bad=[2])]
     assert caught.value.verdict.culprit.op == "log"
     assert "clone" not in {tensor.op for tensor in ts.open(tmp_path / "a.tstep").tensors}
+
+
+def test_one_function_trains_one_model_after_another():
+    @ts.guard
+    def step(model, x):
+        (model(x).sum() * x.min().relu()).abs().sqrt().backward()  # culprit
+
+    def train():
+        for bad in ((), (), [1]):
+            model = nn.Linear(4, 1)
+            optimizer = torch.optim.SGD(model.parameters(), 0.01)
+            for x in batches(4, bad):
+                optimizer.zero_grad(), step(model, x), optimizer.step()
+
+    assert_blames(harm_of(train), "sqrt_backward.div", 9, "parameter", "backward")
+
+
+def test_a_nan_loss_spoils_only_the_gradients_of_another_optimizer():
+    generator, critic = nn.Linear(4, 4), nn.Linear(4, 1)
+    optimizers = [torch.optim.SGD(model.parameters(), 0.01) for model in (generator, critic)]
+
+    @ts.guard
+    def step(x):
+        critic(generator(x) + x.log()).mean().backward()  # culprit
+        optimizers[0].step()
+
+    data = batches(2, bad=[1])
+    step(data[0])
+    assert_blames(harm_of(lambda: step(data[1])), "log", 1)
+
+
+@pytest.mark.parametrize("to_none", [False, True])
+def test_a_nan_loss_with_finite_gradients_may_be_skipped(to_none, capsys):
+    models = nn.Linear(4, 1), nn.Linear(4, 1)
+    optimizers = [torch.optim.SGD(model.parameters(), 0.01) for model in models]
+
+    @ts.guard
+    def step(x):
+        for model, optimizer, extra in zip(models, optimizers, (x.log().sum(), 0), strict=True):
+            optimizer.zero_grad(set_to_none=to_none)
+            loss = model(x).sum() + extra
+            loss.backward()
+            if loss.isfinite():
+                optimizer.step()
+
+    for x in batches(5, bad=[2]):
+        step(x)
+    assert not capsys.readouterr().err
+
+
+def test_a_function_that_returns_nothing_for_a_dropped_batch_is_not_called_blind(capsys):
+    train = whole_step(*model_and_optimizer())
+    step = ts.guard(lambda x: train(x) if x.min() > 0 else None)
+    for x in batches(4, bad=[2]):
+        step(x)
+    assert not capsys.readouterr().err
+
+
+def test_a_replay_repeats_neither_a_moving_average_nor_a_log(caplog):
+    model = nn.Sequential(nn.Linear(4, 400), nn.Linear(400, 400))
+    average, train = copy.deepcopy(model), whole_step(model, torch.optim.SGD(model.parameters()))
+    average[1].weight.data.zero_()
+
+    @ts.guard
+    def step(x):
+        average[1].weight.data += 1
+        logging.getLogger("training").warning("a step")
+        train(x)
+
+    errors = []
+    for x in batches(7, bad=[5, 6]):
+        try:
+            step(x)
+        except ts.HarmError as error:
+            errors.append(error)
+    assert [error.verdict.step for error in errors] == [5, 6]
+    assert "has been repeated" in str(errors[0])
+    assert average[1].weight.unique().tolist() == [7] and len(caplog.records) == 7
+
+
+def test_a_moving_average_is_spoilt_after_the_update():
+    model, optimizer = model_and_optimizer()
+    average, train = copy.deepcopy(model).requires_grad_(False), whole_step(model, optimizer)
+
+    @ts.guard
+    def step(x, count):
+        train(x)
+        average[0].weight += (model[0].weight.detach() - average[0].weight) / count  # culprit
+
+    for count in (5, 4, 3, 2, 1):
+        step(batches(1)[0], count)
+    assert_blames(harm_of(lambda: step(batches(1)[0], 0)), "div", 5, "parameter")
+    assert is_finite(average)
+
+
+def test_a_metric_for_each_class_is_no_harm_beside_the_loss():
+    model = nn.Linear(4, 1)
+
+    @ts.guard
+    @torch.no_grad()
+    def evaluate(x):
+        return {"recall": torch.zeros(3) / torch.arange(3), "loss": loss_of(model, x)}
+
+    assert evaluate(batches(1)[0])["recall"].isnan().any()
+    assert_blames(harm_of(lambda: evaluate(batches(1, bad=[0])[0])), "log", 1)

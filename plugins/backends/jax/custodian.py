@@ -72,7 +72,7 @@ class JaxCustodian(Custodian):
     def looks_into(self, kind: type) -> bool:
         return not issubclass(kind, _PLAIN) and jax.tree_util.is_tree_node(kind)
 
-    def members(self, item: Any) -> Members:
+    def members(self, item: Any, *, thorough: bool) -> Members:
         leaves = jax.tree.leaves_with_path(item, is_leaf=lambda node: _is_variable(type(node)))
         named = {jax.tree_util.keystr(path, simple=True, separator="."): x for path, x in leaves}
         return [("", named, named)]

@@ -28,6 +28,7 @@ from tensorstep.plugins.backends.torch.values import array_of, dense
 _FIRST_CALLS = 3  # in which a model may still be building itself
 _NOW_AND_THEN = 128  # calls after which the models are looked over again
 _MOST_SEARCHES = 5  # for a GradScaler
+_WORTH_FOLLOWING = 16 << 20  # bytes of a moving average, which is then copied at every call
 
 
 class TorchCustodian(Custodian):
@@ -36,6 +37,7 @@ class TorchCustodian(Custodian):
         weakref.finalize(self, self._sentry.close).atexit = False
         self._calls = self._searches = 0
         self._layouts: weakref.WeakKeyDictionary[Module, Members] = weakref.WeakKeyDictionary()
+        self._versions: dict[int, int] = {}  # of their parameters, when they were looked over
         self._steps_in_sight = False  # whether the function's variables lead to an optimizer
         self._scalers: weakref.WeakSet[GradScaler] = weakref.WeakSet()
 
@@ -82,16 +84,20 @@ class TorchCustodian(Custodian):
         return not isinstance(tensor, Tensor)
 
     def is_state(self, tensor: Any) -> bool:
-        return isinstance(tensor, Tensor) and tensor.is_leaf and tensor.requires_grad
+        is_trained = isinstance(tensor, Tensor) and tensor.is_leaf and tensor.requires_grad
+        return is_trained or isinstance(tensor, torch.nn.Parameter)
 
     def looks_into(self, kind: type) -> bool:
         return issubclass(kind, Module | Optimizer | LRScheduler | GradScaler)
 
-    def members(self, item: Any) -> Members:
+    def members(self, item: Any, *, thorough: bool) -> Members:
         if isinstance(item, Module):
-            if item not in self._layouts:
-                self._layouts[item] = list(self._layout(item))
-            return self._layouts[item]
+            if thorough:
+                return [*_layout(item), _entry(self._without_optimizer(item))]
+            if (layout := self._layouts.get(item)) is None:
+                layout = self._layouts[item] = [*_layout(item), *self._written_in(item)]
+                self._sentry.learning = True
+            return layout
         if isinstance(item, Optimizer):
             self._steps_in_sight = True
             groups = enumerate(item.param_groups)
@@ -185,17 +191,34 @@ class TorchCustodian(Custodian):
     def confer(self, verdict: Verdict) -> Verdict:
         return peers.confer(verdict)
 
-    def _layout(self, root: Module) -> Members:
-        """Its buffers, the attributes of the user's own modules, and what no optimizer updates."""
-        for path, module in root.named_modules():
-            if buffers := private.buffers_of(module):
-                yield path, buffers, buffers
-            own = vars(module).keys() - private.MODULE_PLUMBING
-            if not type(module).__module__.startswith("torch.") and own - {"training"}:
-                yield path, vars(module), own
-        if self._calls == 0 or not self._sentry.optimizers:
-            trained = {name: p for name, p in root.named_parameters() if p.requires_grad}
-            yield "", trained, trained
+    def _without_optimizer(self, model: Module) -> dict[str, Tensor]:
+        updated = {id(p) for one in self._sentry.optimizers for p in parameters_of(one)}
+        return {name: p for name, p in model.named_parameters() if id(p) not in updated}
+
+    def _written_in(self, model: Module) -> Members:
+        """The parameters that the program updates itself, as it does a moving average."""
+        others = self._without_optimizer(model)
+        written = {n: p for n, p in others.items() if self._versions.get(id(p)) != self.version(p)}
+        self._versions.update((id(p), private.version(p)) for p in others.values())
+        if sum(map(self.size, written.values())) > _WORTH_FOLLOWING:
+            written = {}
+        if not self._sentry.optimizers:
+            written |= {name: p for name, p in others.items() if p.requires_grad}
+        return [_entry(written)] if written else []
+
+
+def _layout(model: Module) -> Members:
+    """Its buffers, and the attributes of the user's own modules."""
+    for path, module in model.named_modules():
+        if buffers := private.buffers_of(module):
+            yield path, buffers, buffers
+        own = vars(module).keys() - private.MODULE_PLUMBING
+        if not type(module).__module__.startswith("torch.") and own - {"training"}:
+            yield path, vars(module), own
+
+
+def _entry(parameters: dict[str, Tensor]) -> tuple[str, dict[str, Tensor], Collection[str]]:
+    return "", parameters, parameters
 
 
 class _Rehearsal(hooks.Subscriber):

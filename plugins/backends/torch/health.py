@@ -2,8 +2,7 @@
 
 import gc
 import math
-from collections.abc import Iterable, Sequence
-from operator import itemgetter
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import torch
@@ -16,44 +15,47 @@ from tensorstep.plugins.backends.torch import private
 from tensorstep.plugins.backends.torch.values import array_of, dense, kinds_of
 
 T = TypeVar("T")
+_Join = Callable[[list[Tensor]], list[Tensor]]  # makes a few tensors with the norm of them all
 
 _WORTH_JOINING = 1 << 18  # elements; below it, a call for each tensor costs more than a copy
-_GROUP = 12  # tensors of one width, on average, for which it pays to join them apart
+_GROUP = 6  # tensors of one width, on average, for which it pays to join them apart
 _PLAIN = {Tensor, torch.nn.Parameter}
-
-_groups: dict[tuple[int, int], list[Any]] = {}  # by the count of tensors and of elements
-
-
-def magnitude(tensors: list[Tensor]) -> float:
-    """At least the largest element's. If it is not finite, that may be its own overflow."""
-    if not _PLAIN.issuperset(map(type, tensors)):
-        tensors = list(map(private.local_part, tensors))
-    if not tensors or not is_readable(tensors[0]):
-        return 0.0
-    try:
-        with private.beneath_autograd(), private.unwatched():
-            return math.hypot(*(torch.linalg.vector_norm(part).item() for part in _joined(tensors)))
-    except RuntimeError:  # they are sparse or integers, or lie on several devices
-        return math.inf
+_norm = torch.linalg.vector_norm
 
 
-def _joined(tensors: list[Tensor]) -> list[Tensor]:
-    """A few tensors that have the same norm as all of these."""
-    key = len(tensors), sum(map(Tensor.numel, tensors))
-    if not tensors[0].is_cpu or key[1] > _WORTH_JOINING:
-        return [torch.stack(private.norms(tensors))]
-    if key not in _groups:
-        alike: dict[object, list[int]] = {}
-        for index, tensor in enumerate(tensors):
-            alike.setdefault(tensor.shape[1:], []).append(index)
-        pays = len(alike) * _GROUP <= len(tensors) and min(map(len, alike.values())) > 1
-        _groups[key] = [itemgetter(*group) for group in alike.values()] if pays else []
-    if groups := _groups[key]:
-        try:  # those of one width are joined as they are, which takes half the time
-            return [torch.cat(pick(tensors)) for pick in groups]
-        except RuntimeError:  # the key is another list's too, or there are scalars
-            _groups[key] = []
-    return [private.flatten(tensors)]
+class Gauge:
+    """Measures lists of tensors that look alike from step to step."""
+
+    def __init__(self) -> None:
+        self._joins: dict[int, _Join] = {}  # by the length of the list
+
+    def magnitude(self, tensors: list[Tensor]) -> float:
+        """At least the largest element's. If it is not finite, look at each tensor to be sure."""
+        if not _PLAIN.issuperset(map(type, tensors)):
+            tensors = list(map(private.local_part, tensors))
+        if not tensors or not is_readable(tensors[0]):
+            return 0.0
+        if (count := len(tensors)) not in self._joins:
+            self._joins[count] = _join_for(tensors)
+        try:
+            with private.beneath_autograd(), private.unwatched():
+                return math.hypot(*[_norm(part).item() for part in self._joins[count](tensors)])
+        except RuntimeError:  # they are others now, sparse or integers, or on several devices
+            del self._joins[count]
+            return math.nan
+
+
+def _join_for(tensors: list[Tensor]) -> _Join:
+    if not tensors[0].is_cpu or sum(map(Tensor.numel, tensors)) > _WORTH_JOINING:
+        return lambda tensors: [torch.stack(private.norms(tensors))]
+    widths: dict[object, list[int]] = {}
+    for index, tensor in enumerate(tensors):
+        widths.setdefault(tensor.shape[1:] if tensor.ndim else None, []).append(index)
+    if None in widths or len(widths) * _GROUP > len(tensors):
+        return lambda tensors: [private.flatten(tensors)]
+    # Those of one width are joined as they are, which takes a third of the time.
+    groups = list(widths.values())
+    return lambda tensors: [torch.cat([tensors[index] for index in group]) for group in groups]
 
 
 def is_readable(tensor: Tensor) -> bool:
@@ -69,7 +71,7 @@ def kinds_in_tensor(tensor: Tensor) -> int:
 
 def spoilt(tensors: list[Tensor], size: float | None = None) -> list[Tensor]:
     """Those that are not finite. `size` is their magnitude, if that is known."""
-    if math.isfinite(magnitude(tensors) if size is None else size):
+    if math.isfinite(Gauge().magnitude(tensors) if size is None else size):
         return []
     return list(filter(kinds_in_tensor, tensors))
 
@@ -85,6 +87,17 @@ def living(kind: type[T]) -> list[T]:
     items: list[Any] = gc.get_objects()
     kinds = {one for one in set(map(type, items)) if issubclass(one, kind)}
     return [item for item in items if type(item) in kinds]
+
+
+def leaves_behind(roots: Iterable[Any]) -> Iterator[Tensor]:
+    """The tensors to which a backward pass from these gives gradients."""
+    pending, seen = [root.grad_fn for root in roots if isinstance(root, Tensor)], set()
+    while pending:
+        if (node := pending.pop()) is not None and node not in seen:
+            seen.add(node)
+            pending += [following for following, _ in node.next_functions]
+            if isinstance(leaf := getattr(node, "variable", None), Tensor):
+                yield leaf
 
 
 def models_of(parameters: Iterable[Tensor]) -> list[Module]:

@@ -1,7 +1,7 @@
 """One set of PyTorch's global hooks for all who listen, so that they may come and go in a step."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import ExitStack
 from types import FrameType
 from typing import Any
@@ -21,6 +21,9 @@ _HOOK_CALLER = Optimizer.profile_hook_step(print).__code__
 
 class Subscriber:
     """`frame` is that of the wrapper through which the optimizer calls its hooks."""
+
+    def optimizer_built(self, optimizer: Optimizer) -> None:
+        """Or unpickled, or given a saved state."""
 
     def before_step(self, optimizer: Optimizer, args: Any, kwargs: Any, frame: FrameType) -> Any:
         """Returns the step's new arguments, if they change."""
@@ -48,6 +51,8 @@ def subscribe(subscriber: Subscriber) -> Callable[[], None]:
         _installed.callback(register_optimizer_step_post_hook(_after_step).remove)
         patch(_installed, *private.BACKWARD_ENTRY, _backward)
         patch(_installed, torch.amp.GradScaler, "step", _scaler_step)
+        patch(_installed, Optimizer, "__init__", _building)
+        patch(_installed, Optimizer, "__setstate__", _building)
     _subscribers += (subscriber,)
 
     def unsubscribe() -> None:
@@ -66,19 +71,18 @@ def without_hooks(backward: Any) -> Any:
 
 def is_inner_step(frame: FrameType) -> bool:
     """Whether another optimizer's step has called this one."""
-    return next(_hook_callers(frame.f_back), None) is not None
+    return _hook_caller(frame.f_back) is not None
 
 
-def _hook_callers(frame: FrameType | None) -> Iterator[FrameType]:
-    while frame is not None:
-        code = frame.f_code
-        if code.co_name == _HOOK_CALLER.co_name and code.co_filename == _HOOK_CALLER.co_filename:
-            yield frame
+def _hook_caller(frame: FrameType | None) -> FrameType | None:
+    name, filename = _HOOK_CALLER.co_name, _HOOK_CALLER.co_filename  # the compiler copies the code
+    while frame and not (frame.f_code.co_name == name and frame.f_code.co_filename == filename):
         frame = frame.f_back
+    return frame
 
 
 def _caller() -> FrameType:
-    return next(_hook_callers(sys._getframe()), None) or sys._getframe(1)
+    return _hook_caller(frame := sys._getframe(1)) or frame
 
 
 @private.never_compiled
@@ -116,6 +120,14 @@ def _backward(original: Any) -> Any:
 
     backward.beneath_hooks = original  # type: ignore[attr-defined]
     return private.frame_not_compiled(backward)
+
+
+def _building(original: Any) -> Any:
+    def build(optimizer: Optimizer, /, *args: Any, **kwargs: Any) -> None:
+        original(optimizer, *args, **kwargs)
+        _tell("optimizer_built", optimizer)
+
+    return private.frame_not_compiled(build)
 
 
 def _scaler_step(original: Any) -> Any:

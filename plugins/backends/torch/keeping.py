@@ -1,10 +1,9 @@
 """The sentry of a guarded function. It minds only that function's models."""
 
-import copy
 import inspect
 import sys
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from types import FrameType
@@ -19,20 +18,20 @@ from tensorstep.core.capture.run import Run
 from tensorstep.core.capture.sentry import Post, Sign
 from tensorstep.core.source import Sources
 from tensorstep.plugins.backends.torch import hooks, private
-from tensorstep.plugins.backends.torch.checks import gradients_of, parameters_of
-from tensorstep.plugins.backends.torch.health import living, models_of
-from tensorstep.plugins.backends.torch.sentry import TorchSentry, is_built
-from tensorstep.plugins.backends.torch.updates import is_stock
+from tensorstep.plugins.backends.torch.checks import parameters_of
+from tensorstep.plugins.backends.torch.health import leaves_behind, models_of
+from tensorstep.plugins.backends.torch.sentry import TorchSentry
+from tensorstep.plugins.backends.torch.updates import is_bound_to_update, is_stock
 
-_WORTH_KEEPING = 1 << 22  # elements in the parameters of an optimizer that the user wrote
+_WORTH_KEEPING = 1 << 22  # elements in the parameters of an optimizer that is copied at each step
 _SPOILT = "The update has been applied, so the model holds this value; load a checkpoint to go on."
+_UNDONE = "The update has been taken back."
 
 
 class Keeping(TorchSentry):
-    """Gradients are checked before an update, so a stock optimizer's state needs no copy."""
+    """Gradients are checked before an update, so a stock optimizer seldom needs a copy."""
 
     def __init__(self, post: Post) -> None:
-        super().__init__(post)
         self.models: weakref.WeakSet[Module] = weakref.WeakSet()
         self.undo: list[Callable[[], object]] = []
         self.in_call = False
@@ -41,9 +40,11 @@ class Keeping(TorchSentry):
         self.stepped: set[int] = set()  # ids of the optimizers that have stepped since that call
         self.learning = True  # whether the next backward pass is searched for parameters
         self._leaves: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()
-        self._kept = self._unchecked = False
-        self._always_updates = True  # whether an update has followed each backward pass
+        self._strangers: weakref.WeakSet[Optimizer] = weakref.WeakSet()  # of other models, so far
+        self._restore: Callable[[], None] | None = None  # the optimizer whose step is running
+        self._was_risky = False  # any update so far
         self._sources = Sources()
+        super().__init__(post)
 
     def parameters(self) -> list[Tensor]:
         return super().parameters() + self.loose()
@@ -56,27 +57,21 @@ class Keeping(TorchSentry):
         return not self.optimizers and id(tensor) in self._leaves
 
     def is_on_duty(self, optimizer: Optimizer | None = None) -> bool:
-        if not super().is_on_duty() or self.in_call:
-            return super().is_on_duty()
+        if not (on_duty := super().is_on_duty()) or self.in_call:
+            return on_duty
         if optimizer is None:  # a backward pass from what the call has returned
             return not self.differentiated and not self.stepped
-        if optimizer not in self.optimizers and self._leaves:
-            self._adopt(optimizer, set(self._leaves))
         return optimizer in self.optimizers and id(optimizer) not in self.stepped
 
     def before_backward(self) -> None:
         self.differentiated |= self.in_call
+        self._unchecked = False  # a replay shows which of the call's passes went wrong
         super().before_backward()
 
     def check_backward(self, roots: Any, accumulates: bool) -> None:
         if self.learning:
-            self._learn(list(_leaves_behind(roots)))
-        if accumulates or not self.optimizers:
-            self._unchecked = self.in_call and self.updates_itself and self._always_updates
-            if sign := self.checks.after_backward(
-                roots, self.parameters, gradients=not self._unchecked
-            ):
-                self._post.doubted(sign)
+            self._learn(list(leaves_behind(roots)))
+        super().check_backward(roots, accumulates)
 
     def after_step(self, optimizer: Optimizer, frame: FrameType) -> None:
         """The first guarded call may lie in a closure, and so the step began before we listened."""
@@ -84,44 +79,42 @@ class Keeping(TorchSentry):
             self._stepping = optimizer
             self._safely(self.check_gradients, optimizer, True)
         super().after_step(optimizer, frame)
-
-    def step_skipped(self, optimizer: Optimizer) -> None:
-        if self.is_on_duty(optimizer):
-            self.catch_up()
-        super().step_skipped(optimizer)
-
-    def catch_up(self) -> None:
-        """The gradients were left for an update to check, and none has come."""
-        if self._unchecked:
-            self._unchecked = self._always_updates = False
-            self.checks.look_at_gradients(parameters := self.parameters())
-            if self.checks.doubt:
-                self._post.doubted(self.checks.doubt)
-            elif not gradients_of(parameters):
-                self._post.skipped(None)
+        if not self._stepping:
+            self._restore = None
 
     def check_gradients(self, optimizer: Optimizer, are_final: bool) -> None:
-        is_first = id(optimizer) not in self.stepped or self._stepping is not optimizer
         self.stepped.add(id(optimizer))
         self.updates_itself |= self.in_call
-        self._unchecked = False
-        self._kept = self._kept and not is_first
         super().check_gradients(optimizer, are_final)
-        searches = isinstance(optimizer, torch.optim.LBFGS)
-        if not self._kept and (searches or not is_stock(optimizer)):
-            self._kept = bool(self._awaited) or searches or self._is_worth_tracing(optimizer)
-            if self._kept:
-                self.undo.append(keep_optimizer(optimizer, aside=bool(self._awaited)))
+        if self._restore is None and self._is_worth_keeping(optimizer):
+            self._restore = keep_optimizer(optimizer, aside=not self._is_small(optimizer))
+            if not is_bound_to_update(optimizer):  # so it is traced in a replay
+                self.undo.append(self._restore)
 
     def harmed(self, sign: Sign, optimizer: Optimizer | None) -> None:
-        if optimizer and not (self._kept and self.in_call):
-            examine = partial(self._examine, optimizer)
-            sign = replace(sign, notes=(*sign.notes, _SPOILT), examine=examine)
+        restore, self._restore = self._restore, None
+        if optimizer and not (self.in_call and restore in self.undo):
+            examine = partial(self._examine, optimizer, restore)
+            sign = replace(sign, notes=(*sign.notes, _UNDONE if restore else _SPOILT))
+            sign = replace(sign, examine=examine)
         super().harmed(sign, optimizer)
 
-    def _examine(self, optimizer: Optimizer, run: Run) -> None:
+    def _examine(self, optimizer: Optimizer, restore: Callable[[], None] | None, run: Run) -> None:
         tracer: Any = run.tracers["torch"]
-        tracer.examine(models_of(parameters_of(optimizer)), optimizer, sys._getframe())
+        try:
+            tracer.examine(models_of(parameters_of(optimizer)), optimizer, sys._getframe())
+        finally:
+            if restore:
+                restore()
+
+    def _may_wait(self) -> bool:
+        return self.in_call and self.updates_itself and self._is_direct
+
+    def _meet(self, optimizer: Optimizer) -> None:
+        """It may be that of a new model, such as the next fold's."""
+        self.learning = True
+        self._strangers.add(optimizer)
+        self._adopt({id(p) for model in self.models for p in model.parameters()} | {*self._leaves})
 
     def _learn(self, leaves: list[Tensor]) -> None:
         """Whatever variables lead to them, a backward pass shows which parameters are trained."""
@@ -132,29 +125,38 @@ class Keeping(TorchSentry):
             self.models.update(models)
             new += [p for model in models for p in model.parameters() if p.requires_grad]
             self._leaves.update((id(leaf), leaf) for leaf in new if id(leaf) not in known)
-            for optimizer in filter(is_built, living(Optimizer)):
-                self._adopt(optimizer, set(map(id, new)))
+        self._adopt(set(map(id, leaves + new)))
 
-    def _adopt(self, optimizer: Optimizer, wanted: set[int]) -> None:
-        if not wanted.isdisjoint(own := set(map(id, parameters_of(optimizer)))):
-            self.optimizers.add(optimizer)
-            for number in own:
-                self._leaves.pop(number, None)
+    def _adopt(self, wanted: set[int]) -> None:
+        """Make the optimizers of these parameters the function's own."""
+        for optimizer in list(self._strangers):
+            if not wanted.isdisjoint(own := set(map(id, parameters_of(optimizer)))):
+                self._strangers.remove(optimizer)
+                self.optimizers.add(optimizer)
+                for number in own:
+                    self._leaves.pop(number, None)
 
-    def _is_worth_tracing(self, optimizer: Optimizer) -> bool:
+    def _is_worth_keeping(self, optimizer: Optimizer) -> bool:
+        if isinstance(optimizer, torch.optim.LBFGS):
+            return True
+        if is_stock(optimizer):
+            if self._awaited or not self.checks.is_risky(optimizer):
+                return False
+            is_first, self._was_risky = not self._was_risky, True
+            return is_first or self._is_small(optimizer)
         code = getattr(inspect.unwrap(type(optimizer).step), "__code__", None)
         is_users = code is not None and self._sources.is_users(code.co_filename)
-        size = sum(map(Tensor.numel, parameters_of(optimizer)))
-        return self.in_call and is_users and size <= _WORTH_KEEPING
+        return bool(self._awaited) or (self.in_call and is_users and self._is_small(optimizer))
+
+    @staticmethod
+    def _is_small(optimizer: Optimizer) -> bool:
+        return sum(map(Tensor.numel, parameters_of(optimizer))) <= _WORTH_KEEPING
 
 
 def keep_optimizer(optimizer: Optimizer, *, aside: bool) -> Callable[[], None]:
     """Returns what puts it back. With `aside` the copies take none of a device's memory."""
     parameters = parameters_of(optimizer)
-    states = {
-        parameter: {key: copy.copy(x) if type(x) is list else x for key, x in state.items()}
-        for parameter, state in optimizer.state.items()
-    }
+    states = {parameter: _copied(state) for parameter, state in optimizer.state.items()}
     items = (item for state in states.values() for item in state.values())
     tensors = [private.local_part(t) for t in (*parameters, *items) if isinstance(t, Tensor)]
     with private.unwatched():
@@ -165,19 +167,11 @@ def keep_optimizer(optimizer: Optimizer, *, aside: bool) -> Callable[[], None]:
             for tensor, content in zip(tensors, copies, strict=True):
                 tensor.data.copy_(content)
         optimizer.state.clear()
-        for parameter, state in states.items():
-            optimizer.state[parameter] = {
-                key: copy.copy(x) if type(x) is list else x for key, x in state.items()
-            }
+        optimizer.state.update((parameter, _copied(state)) for parameter, state in states.items())
 
     return restore
 
 
-def _leaves_behind(roots: Any) -> Iterator[Tensor]:
-    pending, seen = [root.grad_fn for root in roots if isinstance(root, Tensor)], set()
-    while pending:
-        if (node := pending.pop()) is not None and node not in seen:
-            seen.add(node)
-            pending += [following for following, _ in node.next_functions]
-            if isinstance(leaf := getattr(node, "variable", None), Tensor):
-                yield leaf
+def _copied(state: dict[str, Any]) -> dict[str, Any]:
+    """LBFGS appends to its lists."""
+    return {key: item.copy() if type(item) is list else item for key, item in state.items()}

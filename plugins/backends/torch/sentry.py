@@ -14,7 +14,7 @@ from torch.optim import Optimizer
 from tensorstep.core.capture.sentry import Post, Sentry, Sign
 from tensorstep.core.errors import describe
 from tensorstep.plugins.backends.torch import hooks, private
-from tensorstep.plugins.backends.torch.checks import Checks, parameters_of
+from tensorstep.plugins.backends.torch.checks import Checks, gradients_of, parameters_of
 from tensorstep.plugins.backends.torch.health import living
 from tensorstep.plugins.backends.torch.updates import (
     closure_of,
@@ -23,8 +23,12 @@ from tensorstep.plugins.backends.torch.updates import (
     with_closure,
 )
 
+_FIRST_STEPS = 3  # which show whether the program does anything to its gradients
+
 
 class TorchSentry(Sentry, hooks.Subscriber):
+    """Gradients are checked at each update, and after each backward pass where that shows more."""
+
     def __init__(self, post: Post) -> None:
         self.checks = Checks()
         self.optimizers: weakref.WeakSet[Optimizer] = weakref.WeakSet()
@@ -32,6 +36,13 @@ class TorchSentry(Sentry, hooks.Subscriber):
         self._post = post
         self._stepping: Optimizer | None = None
         self._awaited: Sign | None = None  # which the update that runs may yet leave out
+        self._unchecked = False  # whether the gradients wait for an update to check them
+        self._is_direct = True  # whether each backward pass has led straight to an update
+        self._first_steps = _FIRST_STEPS
+        self._versions: dict[int, int] = {}  # of the gradients, by id, in those steps
+        for optimizer in living(Optimizer):
+            if "param_groups" in vars(optimizer):
+                self._meet(optimizer)
         self._unsubscribe = hooks.subscribe(self)
 
     def close(self) -> None:
@@ -63,24 +74,36 @@ class TorchSentry(Sentry, hooks.Subscriber):
         except ReferenceError:  # its guard has just been collected
             return False
 
+    def optimizer_built(self, optimizer: Optimizer) -> None:
+        if threading.get_ident() == self.thread:
+            self._safely(self._meet, optimizer)
+
     def before_backward(self) -> None:
-        checks = self.checks
-        if self.is_on_duty() and (sign := checks.doubt) and not self._stepping:
-            self._safely(self._notice_drop, sign)
+        if (self._unchecked or self.checks.doubt) and self.is_on_duty() and not self._stepping:
+            self._safely(self._go_on_without_update)
 
     def after_backward(self, roots: Any, *, accumulates: bool) -> None:
         if self.is_on_duty():
             self._safely(self.check_backward, roots, accumulates)
 
     def check_backward(self, roots: Any, accumulates: bool) -> None:
-        if not self.optimizers:
-            self.optimizers.update(filter(is_built, living(Optimizer)))
-        if not self.optimizers:
-            if sign := self.checks.after_backward(roots, list):
-                self._post.doubted(sign)
-            self._post.lost("it has no torch.optim optimizer")
-        elif accumulates and (sign := self.checks.after_backward(roots, self.parameters)):
+        if not accumulates and self.optimizers:
+            return
+        self._unchecked = self._may_wait()
+        sign = self.checks.look_at_loss(roots, self.parameters)
+        if not (sign or self._unchecked):
+            sign = self.checks.look_at_gradients(self.parameters())
+        if sign:
             self._post.doubted(sign)
+
+    def catch_up(self) -> None:
+        """The gradients were left for an update to check, and none has come."""
+        if self._unchecked:
+            self._unchecked = self._is_direct = False
+            if sign := self.checks.look_at_gradients(parameters := self.parameters()):
+                self._post.doubted(sign)
+            elif not (self.checks.doubt or gradients_of(parameters)):
+                self._skipped(late=True)
 
     def before_step(self, optimizer: Optimizer, args: Any, kwargs: Any, frame: FrameType) -> Any:
         if hooks.is_inner_step(frame):
@@ -103,6 +126,11 @@ class TorchSentry(Sentry, hooks.Subscriber):
         return with_closure(args, kwargs, checked) if closure else None
 
     def check_gradients(self, optimizer: Optimizer, are_final: bool) -> None:
+        if self._is_direct and (versions := self._versions):
+            gradients = gradients_of(parameters_of(optimizer))
+            self._is_direct &= all(versions.get(id(g)) == private.version(g) for g in gradients)
+            self._first_steps, self._versions = self._first_steps - 1, {}
+        self._unchecked = False
         self._awaited = self.checks.before_update(optimizer)
         if self._awaited and are_final and is_bound_to_update(optimizer):
             self.harmed(self._awaited, None)
@@ -114,6 +142,7 @@ class TorchSentry(Sentry, hooks.Subscriber):
 
     def step_skipped(self, optimizer: Optimizer) -> None:
         if self.is_on_duty(optimizer):
+            self._safely(self.catch_up)
             self._skipped()
 
     def harmed(self, sign: Sign, optimizer: Optimizer | None) -> None:
@@ -125,16 +154,30 @@ class TorchSentry(Sentry, hooks.Subscriber):
             self._stepping = None
             raise
 
+    def _meet(self, optimizer: Optimizer) -> None:
+        self.optimizers.add(optimizer)
+        if not self.is_ready:
+            self.is_ready = True
+            self._post.ready()
+
+    def _may_wait(self) -> bool:
+        """Not if clipping would spread one NaN to every gradient, or a later pass hide its own."""
+        if self._is_direct and self._first_steps:
+            self._is_direct = not self._versions
+            self._versions = {id(g): private.version(g) for g in gradients_of(self.parameters())}
+            return False
+        return self._is_direct
+
     def _check_update(self, optimizer: Optimizer) -> None:
         if overflowed(optimizer):
             return self._skipped()
         if sign := self.checks.after_update(optimizer):
             self.harmed(self._awaited or sign, None if self._awaited else optimizer)
-        self.checks.doubt = None
         return self._post.updated(self.checks.lingering(optimizer))
 
-    def _notice_drop(self, sign: Sign) -> None:
-        if self.checks.is_dropped(self.parameters()):
+    def _go_on_without_update(self) -> None:
+        self.catch_up()
+        if self.checks.doubt and self.checks.is_dropped(self.parameters()):
             self._skipped(late=True)
 
     def _skipped(self, *, late: bool = False) -> None:
@@ -147,7 +190,3 @@ class TorchSentry(Sentry, hooks.Subscriber):
             action(*arguments)
         except Exception as error:
             self._post.lost(f"a check failed ({describe(error)[:200]})")
-
-
-def is_built(optimizer: Optimizer) -> bool:
-    return "param_groups" in vars(optimizer)
