@@ -2,6 +2,7 @@
 
 import math
 import weakref
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
@@ -35,6 +36,8 @@ class Births:
         self._is_harmless = cache(partial(is_harmless, patterns=harmless))
         self._first: dict[Site, Birth] = {}
         self._times: dict[Site, int] = {}
+        self._in_update: Counter[Site] = Counter()  # births in the latest gradients and update
+        self._update_step = 0
         self._streaks: dict[Site, _Streak] = {}
         self._abroad: dict[tuple[str, tuple[Frame, ...]], Site] = {}
         self._room = _COPY_BUDGET
@@ -102,6 +105,8 @@ class Births:
             site = origin.record.site
             self._first.setdefault(site, origin.birth)
             self._times[site] = self._times.get(site, 0) + 1
+            if site.phase in (Phase.BACKWARD, Phase.OPTIMIZER):
+                self._note_in_update(origin.record)
             if origin.birth.cause is Cause.ACCIDENT:
                 self._lengthen_streak(origin)
         return origin
@@ -112,13 +117,22 @@ class Births:
         unbroken = streak and streak.first.record.id <= origin.record.id and not streak.first.masked
         return streak.first if streak and unbroken else origin
 
-    def absorbed(self, culprit: Origin | None) -> list[Birth]:
-        """The first birth of each site, with the number of its births that did no harm."""
-        guilty = culprit.record.site if culprit else None
-        streak = self._streaks.get(guilty) if guilty else None
-        harmful = streak.length if streak and streak.first is culprit else 1
-        counts = ((site, n - harmful * (site is guilty)) for site, n in self._times.items())
+    def absorbed(self, culprit: Origin | None, spoilt_step: int | None = None) -> list[Birth]:
+        """The first birth of each site, with the number of its births that did no harm.
+
+        What was born on the way to the update of `spoilt_step` is part of the harm.
+        """
+        harmful = self._in_update.copy() if spoilt_step == self._update_step else Counter()
+        if culprit:
+            streak = self._streaks.get(guilty := culprit.record.site)
+            harmful |= Counter({guilty: streak.length if streak and streak.first is culprit else 1})
+        counts = ((site, times - harmful[site]) for site, times in self._times.items())
         return [replace(self._first[site], times=times) for site, times in counts if times]
+
+    def _note_in_update(self, record: Record) -> None:
+        if record.step != self._update_step:
+            self._in_update, self._update_step = Counter(), record.step
+        self._in_update[record.site] += 1
 
     def _lengthen_streak(self, origin: Origin) -> None:
         site, step = origin.record.site, origin.record.step

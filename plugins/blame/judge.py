@@ -40,6 +40,7 @@ class Judge(Listener):
         )
         self._sendings = Sendings(run)
         self._culprit: Origin | None = None
+        self._spoilt_step: int | None = None  # of certain harm
 
     def follow(self, op: Op) -> None:
         if self._culprit:
@@ -127,7 +128,7 @@ class Judge(Listener):
             self._culprit = self._births.first_like(finding.flow.origin)
             flow = replace(finding.flow, origin=self._culprit)
             outcome.verdict = replace(finding, flow=flow).verdict(self._run)
-        outcome.absorbed = self._births.absorbed(self._culprit)
+        outcome.absorbed = self._births.absorbed(self._culprit, self._spoilt_step)
 
     def _last_finding(self, error: BaseException | None) -> Finding | None:
         if isinstance(error, Stop):  # by the user, and so the program has not shown its end
@@ -146,8 +147,8 @@ class Judge(Listener):
 
     def _convict(self, finding: Finding | None) -> None:
         if finding and not self._culprit:
-            self._culprit = finding.flow.origin
-            self._run.outcome.absorbed = self._births.absorbed(self._culprit)
+            self._culprit, self._spoilt_step = finding.flow.origin, self._run.step
+            self._run.outcome.absorbed = self._births.absorbed(self._culprit, self._spoilt_step)
             self._run.harm(finding.verdict(self._run))
 
     def _escapes(self, value: Value) -> list[Escape]:

@@ -56,3 +56,12 @@ def test_why_follows_one_way_back_through_very_many_bad_tensors(tmp_path, monkey
     assert (whole.verdict.culprit.op, whole.verdict.path_length) == ("sqrt", 41)
     assert brief.verdict == whole.verdict
     assert whole.summary is None and "only the earliest" in brief.summary
+
+
+def test_what_is_born_in_the_gradients_of_the_harmful_step_is_not_absorbed():
+    weight = torch.nn.Parameter(torch.zeros(2))
+    with pytest.raises(ts.HarmError), ts.watch() as run:
+        weight.detach().log().clamp(min=0)
+        (weight / weight).sum().backward()
+        torch.optim.SGD([weight], lr=1).step()
+    assert [birth.place.op for birth in run.outcome.absorbed] == ["log"]

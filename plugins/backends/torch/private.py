@@ -20,6 +20,8 @@ COMPILED_WRAPPER = "compile_wrapper"  # the function through which compiled code
 COMPILED_PREFIX = "_orig_mod"  # the attribute under which a compiled module keeps the original
 BACKWARD_ENTRY = (torch.autograd, "_engine_run_backward")
 TRACE_CHECK = (torch.jit._trace, "_check_trace")  # compares the constants of two traced graphs
+HIGHER_ORDER_ENTRY = (torch._ops.HigherOrderOperator, "dispatch")
+NEEDS_RULES = not hasattr(_python_dispatch.TorchDispatchMode, "supports_higher_order_operators")
 DECOMPOSITIONS = (torch.ops.aten._linalg_eigh.default, torch.ops.aten._linalg_svd.default)
 MODULE_PLUMBING = frozenset(vars(Module())) - {"training"}
 NORMALISATION = torch.nn.modules.batchnorm._NormBase
@@ -279,6 +281,19 @@ class Mode(_python_dispatch.TorchDispatchMode):  # type: ignore[no-untyped-call]
         if self.active and not is_possible():
             previous = sys.getprofile()
             sys.setprofile(wait)
+
+
+def with_rule_for(mode: type[Mode], dispatch: Callable[..., Any]) -> Callable[..., Any]:
+    """Where a mode cannot say that it takes higher-order ops, each must have a rule for it."""
+
+    def ruled(op: Any, /, *args: Any, **kwargs: Any) -> Any:
+        def rule(active: Mode, *args: Any, **kwargs: Any) -> Any:
+            return active.__torch_dispatch__(op, (), args, kwargs)  # type: ignore[no-untyped-call]
+
+        op.python_key_table.setdefault(mode, rule)
+        return dispatch(op, *args, **kwargs)
+
+    return ruled
 
 
 def _only_our_modes() -> bool:

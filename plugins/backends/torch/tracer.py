@@ -4,6 +4,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
+from functools import partial
 from types import FrameType
 from typing import Any
 
@@ -47,6 +48,8 @@ class TorchTracer(Tracer, hooks.Subscriber):
             patch(self._undo, *private.BACKWARD_ENTRY, self._backward)
             patch(self._undo, *private.TRACE_CHECK, self._unwatched)
             patch(self._undo, torch.amp.GradScaler, "step", self._scaler_step)
+            if private.NEEDS_RULES:
+                patch(undo, *private.HIGHER_ORDER_ENTRY, partial(private.with_rule_for, Ops))
             stand_aside_for_graphs(undo, run)
             self._detours.avoid_in_forward(undo)
             undo.callback(self._mode.suspend)
@@ -96,6 +99,7 @@ class TorchTracer(Tracer, hooks.Subscriber):
     def _run_compiled_code_eagerly(self) -> None:
         if self._attached:
             self._undo.enter_context(torch.compiler.set_stance("force_eager"))
+            patch(self._undo, sys.modules[private.COMPILER_MODULE], "export", _compiling)
 
     def _count_keras_steps(self) -> None:
         """Its optimizers are not PyTorch's. One that scales the loss may skip its inner one."""
@@ -246,3 +250,13 @@ class TorchTracer(Tracer, hooks.Subscriber):
     def after_step(self, optimizer: Any, frame: FrameType) -> None:
         if self._watching():
             self._safely("an update", self._updates.after, optimizer, frame)
+
+
+def _compiling(export: Any) -> Any:
+    """An export is no eager run: it needs the compiler."""
+
+    def compiling(*args: Any, **kwargs: Any) -> Any:
+        made = export(*args, **kwargs)
+        return torch.compiler.set_stance("default")(made) if callable(made) else made
+
+    return compiling
