@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +15,8 @@ _HELD = _CHUNK << 5  # elements of a mapped file that stay in memory during a pa
 _PIECE = _CHUNK << 2  # elements
 _BLAS = (np.dtype(np.float32), np.dtype(np.float64))
 _SMALL = 1024  # elements that are quicker to copy than to walk
+
+_Part = tuple[Any, ...]  # the number of a chunk's finite elements, and the fields of its Stats
 
 
 def kinds_in(array: Array) -> int:
@@ -57,9 +60,7 @@ def statistics(array: Array) -> Stats:
         return Stats(0, 0, 0)
     with np.errstate(all="ignore"):
         parts = [_summarise(widened(chunk)) for chunk in chunks_of(array)]
-    if len(parts) == 1:
-        return parts[0][1]
-    return _merge(parts)
+    return Stats(*(parts[0] if len(parts) == 1 else _merge(parts))[1:])
 
 
 def chunks_of(array: Array) -> Iterator[Array]:
@@ -109,14 +110,16 @@ def _real_parts(chunk: Array) -> Array:
     return np.concatenate([chunk.real, chunk.imag]) if chunk.dtype.kind == "c" else chunk
 
 
-def _summarise(chunk: Array) -> tuple[int, Stats]:
-    """The number of finite elements in a chunk, and its statistics."""
-    if chunk.dtype.kind == "b":
+def _summarise(chunk: Array) -> _Part:
+    squares = math.nan
+    if chunk.dtype == np.float32:
+        squares = float(chunk.dot(chunk))  # first, as no other pass fills the cache as quickly
+    elif chunk.dtype.kind == "b":
         true = int(np.count_nonzero(chunk))
         share = true / chunk.size
         figures = (float(share == 1), float(share > 0), share, math.sqrt(share * (1 - share)))
-        return chunk.size, Stats(0, 0, 0, chunk.size - true, *figures)
-    if chunk.dtype.kind == "c":
+        return chunk.size, 0, 0, 0, chunk.size - true, *figures
+    elif chunk.dtype.kind == "c":
         negative = (chunk.real == -np.inf) | (chunk.imag == -np.inf)
         size = np.minimum(np.abs(chunk.astype(np.complex128)), np.finfo(np.float64).max)
         size[np.isinf(chunk)] = np.inf
@@ -131,25 +134,27 @@ def _summarise(chunk: Array) -> tuple[int, Stats]:
         total, chunk = chunk.size, chunk.compress(np.isfinite(chunk))
         pos_inf = total - chunk.size - nan - neg_inf
         if not chunk.size:
-            return 0, Stats(nan, neg_inf, pos_inf, 0)
+            return 0, nan, neg_inf, pos_inf, 0, None, None, None, None
         low, high = float(chunk.min()), float(chunk.max())
     zero = int(np.count_nonzero(chunk == 0)) if low <= 0 <= high else 0
-    mean, std = (low, 0.0) if low == high else _moments(chunk, max(-low, high))
-    return chunk.size, Stats(nan, neg_inf, pos_inf, zero, low, high, mean, std)
+    mean, std = (low, 0.0) if low == high else _moments(chunk, max(-low, high), squares)
+    return chunk.size, nan, neg_inf, pos_inf, zero, low, high, mean, std
 
 
-def _moments(chunk: Array, largest: float) -> tuple[float, float]:
+def _moments(chunk: Array, largest: float, squares: float) -> tuple[float, float]:
+    """`squares` is the sum of them, if it is finite."""
     if chunk.dtype == np.float32 and 1e-15 < largest < 1e15:
         shift = np.float32(0)
         for _ in range(2):  # far from 0 the subtraction below loses digits: centre, and try again
             centred = chunk - shift if shift else chunk
             mean = float(np.einsum("i->", centred)) / chunk.size
-            square = float(centred.dot(centred)) / chunk.size
+            if shift or not math.isfinite(squares):
+                squares = float(centred.dot(centred))
+            square = squares / chunk.size
             if mean * mean < 0.8 * square and square > 1e-33:
                 return float(shift) + mean, math.sqrt(square - mean * mean)
             shift = np.float32(mean)
-    # A power of two scales exactly, and keeps the squares in range.
-    scale = math.ldexp(1.0, math.frexp(largest)[1] - 1)
+    scale = _scale_of(largest)
     wide = np.divide(chunk, scale, dtype=np.float64)
     mean = float(wide.sum()) / wide.size
     wide -= mean
@@ -157,20 +162,26 @@ def _moments(chunk: Array, largest: float) -> tuple[float, float]:
     return mean * scale, math.sqrt(square / wide.size) * scale
 
 
-def _merge(parts: list[tuple[int, Stats]]) -> Stats:
-    nan, neg_inf, pos_inf, zero = (sum(part[i] or 0 for _, part in parts) for i in range(4))
-    finite = [(count, *(x or 0.0 for x in part[4:])) for count, part in parts if count]
-    if not finite:
-        return Stats(int(nan), int(neg_inf), int(pos_inf), 0)
-    counts, lows, highs, means, stds = zip(*finite, strict=True)
-    low, high, total = min(lows), max(highs), sum(counts)
-    mean, std = low, 0.0
-    if low != high:
-        scale = math.ldexp(1.0, math.frexp(max(-low, high))[1] - 1)
-        mean = sum(n * (m / scale) for n, m in zip(counts, means, strict=True)) / total
-        spread = sum(
-            n * ((s / scale) ** 2 + (m / scale - mean) ** 2)
-            for n, m, s in zip(counts, means, stds, strict=True)
-        )
-        mean, std = mean * scale, math.sqrt(spread / total) * scale
-    return Stats(int(nan), int(neg_inf), int(pos_inf), int(zero), low, high, mean, std)
+def _merge(parts: list[_Part]) -> _Part:
+    if not parts:
+        return 0, 0, 0, 0, 0
+    total, *counts = map(sum, list(zip(*parts, strict=True))[:5])
+    if not (finite := [part for part in parts if part[0]]):
+        return 0, *counts
+    sizes, *_, lows, highs, means, stds = zip(*finite, strict=True)
+    low, high = min(lows), max(highs)
+    if low == high:
+        return total, *counts, low, high, low, 0.0
+    scale = _scale_of(max(-low, high))
+    mean = spread = 0.0
+    for size, own in zip(sizes, means, strict=True):
+        mean += size * (own / scale)
+    mean /= total
+    for size, own, std in zip(sizes, means, stds, strict=True):
+        spread += size * ((std / scale) ** 2 + (own / scale - mean) ** 2)
+    return total, *counts, low, high, mean * scale, math.sqrt(spread / total) * scale
+
+
+def _scale_of(largest: float) -> float:
+    """A power of two scales exactly, and keeps the squares in range."""
+    return math.ldexp(1.0, math.frexp(largest)[1] - 1)
