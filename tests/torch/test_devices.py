@@ -306,6 +306,16 @@ def test_a_nan_that_makes_a_kernel_assert_is_blamed(kernels, monkeypatch):
     assert ["checks were lost" in gap for gap in outcome.gaps] == [True]
 
 
+def test_tensors_that_are_not_on_the_host_need_no_setting(monkeypatch, batches):
+    monkeypatch.setattr(torch.Tensor, "is_cpu", False, raising=False)
+    monkeypatch.setattr(torch.accelerator, "current_stream", lambda index: torch.cpu)
+    with pytest.raises(ts.HarmError) as raised, ts.watch() as run:
+        train_on("cpu", torch.sqrt, pairs=1)
+    birth = raised.value.verdict.birth
+    assert (birth.place.op, birth.operands[0].min, run.outcome.gaps) == ("sqrt", -3, [])
+    assert len(batches) == 2
+
+
 def test_a_mask_is_told_from_a_row_that_is_masked_entirely(device, verdict_of):
     weight = nn.Parameter(torch.ones(3, 3, device=device))
     optimizer = torch.optim.SGD([weight], lr=0.1)

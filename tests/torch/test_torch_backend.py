@@ -318,3 +318,10 @@ def test_gradients_that_share_a_buffer_keep_their_names():
         torch.optim.SGD(model.parameters(), lr=1e30).step()
 
     assert verdict_of(program).birth.operands[0].place.tensor == "weight.grad"
+
+
+def test_a_lazy_module_that_never_ran_is_left_alone():
+    model = nn.Sequential(nn.Linear(2, 2), nn.LazyLinear(2))
+    with ts.watch() as run:
+        model[0](torch.ones(2))
+    assert run.outcome.gaps == [] and run.session.trace["0.bias"].value().shape == (2,)

@@ -9,8 +9,13 @@ from torch import Tensor
 from tensorstep.core.capture.keeper import Keeper
 from tensorstep.core.capture.record import Record
 from tensorstep.core.model import Role
-from tensorstep.plugins.backends.torch import private
-from tensorstep.plugins.backends.torch.values import TorchValue, array_of, dense
+from tensorstep.plugins.backends.torch.values import (
+    TorchValue,
+    array_of,
+    dense,
+    tensor_over,
+    view_of,
+)
 
 _NOT_HELD = (Role.VARIABLE, Role.ALLOCATE)
 
@@ -44,12 +49,10 @@ def forget(keeper: Keeper, tensors: Iterable[object]) -> None:
 
 
 def _revive(record: Record, storage: Any) -> TorchValue | None:
-    dtype, shape, _ = record.form
-    with private.unwatched():
-        tensor = torch.empty(0, dtype=getattr(torch, dtype), device=storage.device)
-        strides, offset = record.layout or (torch.empty(shape, device="meta").stride(), 0)
-        last = offset + sum((n - 1) * stride for n, stride in zip(shape, strides, strict=True))
-        fits = 0 in shape or last * tensor.element_size() < storage.nbytes()
-        if not fits or not storage.resizable():  # it has been freed, or handed to NumPy
-            return None
-        return TorchValue(record, tensor.set_(storage, offset, shape, strides))
+    dtype = getattr(torch, record.form[0])
+    offset, shape, strides = view = view_of(record)
+    last = offset + sum((n - 1) * stride for n, stride in zip(shape, strides, strict=True))
+    fits = 0 in shape or last * dtype.itemsize < storage.nbytes()
+    if not fits or not storage.resizable():  # it has been freed, or handed to NumPy
+        return None
+    return TorchValue(record, tensor_over(storage, dtype, *view))

@@ -5,13 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from tensorstep.core.capture.record import Record, Value, strided_positions
 from tensorstep.core.model import NAN, NON_FINITE, Array, Role
-from tensorstep.plugins.backends.torch import private
-from tensorstep.plugins.backends.torch.values import TorchValue, array_of
+from tensorstep.plugins.backends.torch.values import TorchValue, array_of, tensor_over
 
 _SMALL = 1 << 20  # bytes
 
@@ -72,9 +70,7 @@ class LateValue(Value):
             return None
         if self._dtype.is_complex or not storage.nbytes():  # it may be conjugated; FSDP frees so
             return None
-        with private.unwatched():
-            tensor = torch.empty(0, dtype=self._dtype, device=storage.device)
-            return tensor.set_(storage, self._offset, self._shape, self._strides)
+        return tensor_over(storage, self._dtype, self._offset, self._shape, self._strides)
 
     def array(self) -> Array | None:
         if self._fetched is None and any(map(self._is_needed_for, self._made)):

@@ -115,7 +115,8 @@ class Models:
     def current(self) -> Iterator[TorchValue]:
         """Parameters, gradients and buffers, under the record of their last write."""
         for variable in (*self.parameters, *self.buffers):
-            tensor = tensor_of(variable)
+            if (tensor := tensor_of(variable)) is None or torch.nn.parameter.is_lazy(tensor):
+                continue
             for value in filter(None, map(self._records.known, (tensor, gradient_of(tensor)))):
                 seal = self._seals.get(_part(value))
                 yield SealedValue(value, seal) if seal else value

@@ -88,7 +88,7 @@ class Plan:
         found: list[Any] = []
         for item in result if isinstance(result, list | tuple) else [result]:
             found += item if isinstance(item, list) else [item]
-        if self.pads and found[1] is not None:
+        if self.pads and found[1] is not None and not args[0].is_nested:
             found[1] = found[1][..., : args[0].shape[2]]  # one for each query
         return [tensor for tensor in found if isinstance(tensor, Tensor)]
 

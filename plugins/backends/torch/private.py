@@ -16,7 +16,6 @@ from torch.utils.data._utils import worker
 F = TypeVar("F", bound=Callable[..., Any])
 
 COMPILER_MODULE = "torch._dynamo"
-COMPILED_WRAPPER = "compile_wrapper"  # the function through which compiled code is called
 COMPILED_PREFIX = "_orig_mod"  # the attribute under which a compiled module keeps the original
 BACKWARD_ENTRY = (torch.autograd, "_engine_run_backward")
 TRACE_CHECK = (torch.jit._trace, "_check_trace")  # compares the constants of two traced graphs
@@ -56,11 +55,6 @@ def node_number(node: Any) -> int:
 def dispatches_itself(kind: type[Tensor]) -> bool:
     """Whether a subclass, such as DTensor, runs its ops on other tensors."""
     return kind.__torch_dispatch__ is not Tensor.__torch_dispatch__
-
-
-def local_shard(tensor: Tensor) -> Tensor | None:
-    """This rank's part of a DTensor."""
-    return getattr(tensor, "_local_tensor", None)
 
 
 def is_view(tensor: Tensor) -> bool:

@@ -16,7 +16,7 @@ from tensorstep.core.capture.run import Clock, Run
 from tensorstep.core.capture.tracer import Tracer, patch
 from tensorstep.core.errors import describe
 from tensorstep.core.model import Phase
-from tensorstep.plugins.backends.torch import hooks, private
+from tensorstep.plugins.backends.torch import hooks, keras_steps, private
 from tensorstep.plugins.backends.torch.detours import Detours
 from tensorstep.plugins.backends.torch.graphs import stand_aside_for_graphs
 from tensorstep.plugins.backends.torch.models import Models
@@ -24,9 +24,6 @@ from tensorstep.plugins.backends.torch.ops import Ops
 from tensorstep.plugins.backends.torch.places import Places
 from tensorstep.plugins.backends.torch.records import Records
 from tensorstep.plugins.backends.torch.updates import Updates
-
-# Keras imports PyTorch long before its own optimizers.
-_KERAS_SCALING = "keras.src.optimizers.loss_scale_optimizer"
 
 
 class TorchTracer(Tracer, hooks.Subscriber):
@@ -56,17 +53,17 @@ class TorchTracer(Tracer, hooks.Subscriber):
             self._mode.resume()
             self._undo = undo.pop_all()
         run.imports.when_imported(private.COMPILER_MODULE, self._run_compiled_code_eagerly)
-        run.imports.when_imported(_KERAS_SCALING, self._count_keras_steps)
+        run.imports.when_imported(keras_steps.SCALING_MODULE, self._count_keras_steps)
 
     def detach(self) -> None:
         self._attached = False
-        if self._run.finished:
-            self._models.seal()
         if self._run.detached:
             self._mode.suspend_when_possible()
         self._undo.close()
         private.restore_saved_module_call()
         self._places.stop = None
+        if self._run.finished:
+            self._models.seal()
         if not self._run.finished:  # it goes on without this tracer, and so without its watches
             own, watches = (self._places, self._mode.particulars), self._run.watches
             owners = (watch.listener or getattr(watch.after, "__self__", None) for watch in watches)
@@ -102,28 +99,8 @@ class TorchTracer(Tracer, hooks.Subscriber):
             patch(self._undo, sys.modules[private.COMPILER_MODULE], "export", _compiling)
 
     def _count_keras_steps(self) -> None:
-        """Its optimizers are not PyTorch's. One that scales the loss may skip its inner one."""
-        run = self._run
-
-        def applying(original: Any) -> Any:
-            def apply(optimizer: Any, *args: Any, **kwargs: Any) -> Any:
-                if not self._watching():
-                    return original(optimizer, *args, **kwargs)
-                run.use_clock(Clock.OPTIMIZER)
-                step, result = run.step, original(optimizer, *args, **kwargs)
-                if not hasattr(optimizer, "inner_optimizer"):
-                    run.tell("updated", (), ())
-                    run.tick(Clock.OPTIMIZER)
-                elif run.step == step:
-                    self._updates.skipped()
-                return result
-
-            return apply
-
-        if self._attached and sys.modules["keras.src.backend"].backend() == "torch":
-            base = sys.modules["keras.src.optimizers.base_optimizer"].BaseOptimizer
-            patch(self._undo, base, "apply", applying)
-            patch(self._undo, sys.modules[_KERAS_SCALING].LossScaleOptimizer, "apply", applying)
+        if self._attached:
+            keras_steps.count(self._undo, self._run, self._watching, self._updates.skipped)
 
     def _watching(self) -> bool:
         if not self._attached:

@@ -32,7 +32,7 @@ _Memory = ctypes.c_char * (1 << 48)
 def dense(tensor: Tensor) -> Tensor | None:
     """The plain tensor that holds this one's elements, if it has any that can be read."""
     if type(tensor) not in _PLAIN and private.dispatches_itself(type(tensor)):
-        return None if (shard := private.local_shard(tensor)) is None else dense(shard)
+        return None if (shard := private.local_part(tensor)) is tensor else dense(shard)
     if tensor.is_meta:
         return None
     if tensor.layout is torch.strided and not tensor.is_nested:
@@ -45,6 +45,20 @@ def dense(tensor: Tensor) -> Tensor | None:
         return None
     with private.unwatched():
         return private.sparse_values(tensor) if tensor.is_sparse else tensor.detach().values()
+
+
+def tensor_over(storage: Any, dtype: torch.dtype, *view: Any) -> Tensor:
+    """`view` is an offset, a shape and strides. Without them it covers the storage."""
+    with private.unwatched():
+        return torch.empty(0, dtype=dtype, device=storage.device).set_(storage, *view)
+
+
+def view_of(record: Record) -> tuple[int, tuple[int, ...], tuple[int, ...]]:
+    """The offset, shape and strides of the tensor that a record describes."""
+    shape = record.form[1]
+    with private.unwatched():
+        strides, offset = record.layout or (torch.empty(shape, device="meta").stride(), 0)
+    return offset, shape, strides
 
 
 def array_of(tensor: Tensor) -> Array | None:
@@ -120,10 +134,9 @@ class TorchValue(Value):
         return array_of(self.tensor)
 
     def entire(self) -> "TorchValue | None":
-        dtype, shape, _ = self.record.form
-        if dtype != DTYPE_NAMES[self.tensor.dtype]:
+        if self.record.form[0] != DTYPE_NAMES[self.tensor.dtype]:
             return None
-        strides, offset = self.record.layout or (torch.empty(shape, device="meta").stride(), 0)
+        offset, shape, strides = view_of(self.record)
         with private.unwatched():
             return TorchValue(self.record, self.tensor.detach().as_strided(shape, strides, offset))
 

@@ -17,7 +17,7 @@ from tensorstep.core.capture.run import Clock, Run
 from tensorstep.core.capture.settings import Settings
 from tensorstep.core.registry import Registry, unregister
 from tensorstep.plugins.backends.torch import private
-from tensorstep.plugins.backends.torch.values import array_of, dense
+from tensorstep.plugins.backends.torch.values import array_of, dense, tensor_over
 
 _NEEDED = ("blame", "numpy", "torch")  # the plugins of a worker; the others serve the main process
 _DEEPEST = 4  # containers around a tensor
@@ -110,6 +110,5 @@ def _tensors_in(item: Any, depth: int) -> Iterator[Tensor]:
 
 def _fingerprint(tensor: Tensor) -> int:
     """The bytes stay the same on the way through shared and pinned memory."""
-    with private.unwatched():
-        raw = torch.empty(0, dtype=torch.uint8, device="cpu").set_(tensor.untyped_storage())
+    raw = tensor_over(tensor.untyped_storage(), torch.uint8)
     return xxh3_64_intdigest(array_of(raw))  # type: ignore[arg-type]
