@@ -56,6 +56,10 @@ class Custodian(ABC):
         """False for one that needs no copy until it is seen to change."""
         return True
 
+    def shows_writes(self, tensor: Any) -> bool:
+        """Whether its version tells of any write. An argument then needs no copy until one."""
+        return False
+
     def is_random(self, tensor: Any) -> bool:
         """Whether it is a random generator, which is copied and written back as a tensor is."""
         return False

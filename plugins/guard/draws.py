@@ -23,8 +23,11 @@ class _Draw:
 
 class Draws:
     def __init__(self, reach: Reach, snapshot_of: Callable[[Any], Snapshot]) -> None:
-        drawing = (f.__globals__ for f in reach.functions if "next" in names_in(f.__code__))
-        self._namespaces = [namespace for namespace in drawing if "next" not in namespace]
+        self._namespaces = [
+            function.__globals__
+            for function in reach.functions
+            if "next" in names_in(function.__code__) and "next" not in function.__globals__
+        ]
         self._snapshot_of = snapshot_of
         self._draws: list[_Draw] = []
 

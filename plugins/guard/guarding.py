@@ -111,6 +111,7 @@ class Guard(Post):
                 self._convict(self._interruption, self._suspects(call))
             self._check(call, result, sys._getframe(2))
             if self._suspect or self._pending:
+                call.before.keep_arguments()
                 backends = (b for b in self._registry.backends.values() if b not in self._waiting)
                 call.modes = [backend.modes() for backend in backends if backend.modes]
         return result
@@ -154,7 +155,7 @@ class Guard(Post):
             self._waiting.remove(backend)
             if backend.custodian:
                 self._guide.add(backend.custodian(weakref.proxy(self)))
-        given = [*((f"args[{n}]", arg) for n, arg in enumerate(args)), *kwargs.items()]
+        given = [(f"args[{n}]", arg) for n, arg in enumerate(args)] + list(kwargs.items())
         reach = self._guide.reach(function, given)
         if self._suspect and (inspection := self._suspect[2]) and inspection.output:
             passed_on = {id(found.tensor) for found in reach.tensors}
@@ -175,8 +176,9 @@ class Guard(Post):
             return None
         finally:
             _thread.guarded, self._running = False, None
-            doubts = [custodian.call_ended() for custodian in self._guide.custodians]
-            self._doubt = next(filter(None, doubts), None)
+            self._doubt = None
+            for custodian in self._guide.custodians:
+                self._doubt = custodian.call_ended() or self._doubt
             self._calls += 1
 
     def _snapshot_of(self, item: object) -> Snapshot:
@@ -186,14 +188,15 @@ class Guard(Post):
 
     def _check(self, call: Call, result: Any, caller: FrameType) -> None:
         written = call.before.learn()
-        custodians, counted, inspection = self._guide.custodians, self._counts_updates(), None
-        differentiated = any(custodian.differentiated for custodian in custodians)
-        sign = self._doubt
-        self._has_seen |= differentiated
-        if counted and (differentiated or call.updates):
-            if call.updates and not sign and any(f.custodian.is_state(f.tensor) for f in written):
+        if call.updates and not self._doubt:
+            self._has_seen, self._suspect = True, None
+            if any(found.custodian.is_state(found.tensor) for found in written):
                 self._check_other_state(call, caller)
-        else:
+            return
+        counted, sign, inspection = self._counts_updates(), self._doubt, None
+        differentiated = any(custodian.differentiated for custodian in self._guide.custodians)
+        self._has_seen |= differentiated
+        if not (counted and (differentiated or call.updates)):
             inspection = self._inspect(call, result, differentiated=differentiated)
             loss = None if differentiated else inspection.loss
             sign = sign or loss or inspection.state or inspection.output

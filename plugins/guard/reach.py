@@ -11,23 +11,15 @@ from typing import Any
 from tensorstep.core.capture.custody import Custodian
 from tensorstep.core.errors import TensorstepError
 from tensorstep.core.source import Sources
+from tensorstep.plugins.guard.bindings import Binding, joined
 
 _LONGEST = 256  # items; a longer container is a data set or a log, unless the call is given it
 _LONGEST_GIVEN = 10_000
 _DEEPEST = 12
 _ATOMS = frozenset([int, str, bool, bytes, complex, type(None), range, slice, type, ModuleType])
+_ATOMS_BEHIND = _ATOMS | {float}  # one that is given may be a loss
 
 Visit = Callable[["Reach", str, Any], None]
-
-
-@dataclass(slots=True)
-class Binding:
-    """What a cell, a dictionary or a sequence held. With `keys`, only they were looked at."""
-
-    name: str
-    holder: Any
-    content: Any
-    keys: Collection[Any] | None = None
 
 
 @dataclass(slots=True)
@@ -35,7 +27,8 @@ class Found:
     name: str
     tensor: Any
     custodian: Custodian
-    given: bool  # whether it is among the arguments, and not merely behind one
+    given: bool  # whether it is among the arguments, or behind one
+    is_member: bool  # of a framework's object, as a model's buffer is
 
 
 class Guide:
@@ -55,10 +48,10 @@ class Guide:
         self, function: object, given: Iterable[tuple[str, object]], *, thorough: bool = False
     ) -> "Reach":
         reach = Reach(self, thorough=thorough).add(given, given=True).add([("", function)])
-        roots = (
-            root for custodian in self.custodians for root in custodian.roots(thorough=thorough)
-        )
-        return reach.add((f"root[{number}]", root) for number, root in enumerate(roots))
+        for custodian in self.custodians:
+            for number, root in enumerate(custodian.roots(thorough=thorough)):
+                reach.visit(f"root[{number}]", root)
+        return reach
 
     def visit_for(self, kind: type) -> Visit | None:
         visit = self.visits[kind] = self._choose(kind)
@@ -97,7 +90,7 @@ class Reach:
         self._guide = guide
         self._thorough = thorough
         self._seen: dict[int, object] = {}
-        self._given = False
+        self._given = self._in_member = False
         self._depth = 0
 
     def add(self, items: Iterable[tuple[str, object]], *, given: bool = False) -> "Reach":
@@ -121,7 +114,7 @@ class Reach:
             self._depth -= 1
 
     def tensor(self, name: str, item: Any, custodian: Custodian) -> None:
-        self.tensors.append(Found(name, item, custodian, self._given))
+        self.tensors.append(Found(name, item, custodian, self._given, self._in_member))
 
     def number(self, name: str, item: float) -> None:
         if self._given:
@@ -132,8 +125,10 @@ class Reach:
             self.generators.append(item)
 
     def member_of(self, name: str, item: Any, custodian: Custodian) -> None:
+        outside, self._in_member = self._in_member, True
         for path, holder, keys in custodian.members(item, thorough=self._thorough):
-            self._attributes(_joined(name, path), holder, keys)
+            self._attributes(joined(name, path), holder, keys)
+        self._in_member = outside
         self._methods(type(item))
 
     def instance(self, name: str, item: Any) -> None:
@@ -160,7 +155,7 @@ class Reach:
             for index, member in enumerate(item):
                 if type(member) not in _ATOMS:
                     self.visit(
-                        _joined(name, fields[index]) if fields else f"{name}[{index}]", member
+                        joined(name, fields[index]) if fields else f"{name}[{index}]", member
                     )
 
     def method(self, name: str, item: MethodType) -> None:
@@ -173,7 +168,8 @@ class Reach:
     def function(self, name: str, item: FunctionType) -> None:
         given, self._given = self._given, False
         code = item.__code__
-        self.visit(name, vars(item).get("__wrapped__"))
+        if (wrapped := vars(item).get("__wrapped__")) is not None:
+            self.visit(name, wrapped)
         if self._guide.is_users(code.co_filename):
             self.functions.append(item)
             for variable, cell in zip(code.co_freevars, item.__closure__ or (), strict=True):
@@ -184,7 +180,8 @@ class Reach:
                 self.bindings.append(Binding(variable, cell, content))
                 self.visit(variable, content)
             self._attributes("", item.__globals__, names_in(code) & item.__globals__.keys())
-            self.visit(name, item.__defaults__)
+            if item.__defaults__:
+                self.visit(name, item.__defaults__)
         self._given = given
 
     def _methods(self, kind: type) -> bool:
@@ -197,9 +194,10 @@ class Reach:
     def _attributes(self, name: str, holder: dict[Any, Any], keys: Collection[Any] | None) -> None:
         content = dict(holder) if keys is None else {k: holder[k] for k in keys if k in holder}
         self.bindings.append(Binding(name, holder, content, keys))
+        atoms = _ATOMS if self._given else _ATOMS_BEHIND
         for key, member in content.items():
-            if type(member) not in _ATOMS:
-                self.visit(_joined(name, key), member)
+            if type(member) not in atoms:
+                self.visit(joined(name, key), member)
 
     def _is_short(self, item: Collection[Any]) -> bool:
         return len(item) <= (_LONGEST_GIVEN if self._given else _LONGEST)
@@ -221,7 +219,3 @@ _VISITS: Sequence[tuple[Any, Visit]] = (
 def names_in(code: CodeType) -> frozenset[str]:
     inner = (names_in(constant) for constant in code.co_consts if isinstance(constant, CodeType))
     return frozenset(code.co_names).union(*inner)
-
-
-def _joined(name: str, key: object) -> str:
-    return f"{name}.{key}" if name and key != "" else f"{name}{key}"

@@ -1,18 +1,22 @@
 """The state before a call, as cheaply as it can be kept, and its restoring."""
 
+import ctypes
 import random
 from collections.abc import Iterator
-from types import CellType
+from functools import lru_cache
 from typing import Any
 
 from tensorstep.core.capture.run import Run
-from tensorstep.plugins.guard.reach import Binding, Found, Guide, Reach
+from tensorstep.plugins.guard.reach import Found, Guide, Reach
 
 _GIVEN = 64 << 20  # bytes of the arguments that are copied although no call has written them
 _SMALL = 256 << 10  # and of other tensors
 _UNKNOWN = 256 << 20  # and of those that are seen for the first time
 _WRITTEN = 1 << 30
 _MOST_NAMES = 100_000
+
+_PYTHONS: Any = random.random.__self__  # type: ignore[attr-defined]
+_MEMORY = (ctypes.c_char * random.Random.__basicsize__).from_address(id(_PYTHONS))
 
 
 class aside:
@@ -47,8 +51,8 @@ class Snapshot:
         self._guide = guide
         self._habits = habits
         self._random = [custodian.random_state() for custodian in guide.custodians]
-        sources: list[Any] = [random, *reach.generators]
-        self._generators = [(source, source.getstate()) for source in sources]
+        self._generators = [(source, source.getstate()) for source in reach.generators]
+        self._generators.append((_PYTHONS, _state_of_pythons(bytes(_MEMORY), _PYTHONS.gauss_next)))
         self._versions = [found.custodian.version(found.tensor) for found in reach.tensors]
         self.copies: dict[int, Any] = {}  # by the id of the tensor
         self._copy()
@@ -67,6 +71,16 @@ class Snapshot:
         for found in changed:
             self._habits.written[found.name] = True
         return changed
+
+    def keep_arguments(self) -> None:
+        """For a call that may be replayed later, when a loader has filled its buffers again."""
+        room, written = _GIVEN, {id(found.tensor) for found in self.changed()}
+        for found in self.reach.tensors:
+            tensor, custodian = found.tensor, found.custodian
+            if id(tensor) in self.copies or id(tensor) in written or not _is_plain_argument(found):
+                continue
+            if (room := room - custodian.size(tensor)) >= 0:
+                self.copies[id(tensor)] = custodian.copy(tensor)
 
     def lost(self) -> list[str]:
         """The names of those that were written, and of which there is no copy."""
@@ -89,35 +103,21 @@ class Snapshot:
                 if restored is not tensor:
                     stand_ins[id(tensor)] = restored
         for binding in self.reach.bindings:
-            for key, old in _changes(binding):
+            for key, old in binding.changes():
                 if Reach(self._guide).add([("", old)]).tensors:
-                    _assign(binding, key, old)
-            for key, old in _items(binding) if stand_ins else ():
+                    binding.assign(key, old)
+            for key, old in binding.items() if stand_ins else ():
                 if id(old) in stand_ins:
-                    _assign(binding, key, stand_ins[id(old)])
+                    binding.assign(key, stand_ins[id(old)])
         return stand_ins
 
     def changed_variables(self) -> list[str]:
-        names = []
-        for binding in self.reach.bindings:
-            if isinstance(binding.holder, dict):
-                keys = (str(key) for key, _ in _changes(binding))
-                names += [f"{binding.name}.{key}" if binding.name else key for key in keys]
-            elif any(_changes(binding)) or _is_resized(binding):
-                names.append(binding.name)
+        names = (name for binding in self.reach.bindings for name in binding.changed_names())
         return list(dict.fromkeys(names))
 
     def restore_variables(self) -> None:
         for binding in self.reach.bindings:
-            holder, content = binding.holder, binding.content
-            if isinstance(holder, dict):
-                for key in set(holder if binding.keys is None else binding.keys) - content.keys():
-                    holder.pop(key, None)
-            elif _is_resized(binding):
-                holder.clear()
-                (holder.update if isinstance(holder, set) else holder.extend)(content)
-            for key, old in _changes(binding):
-                _assign(binding, key, old)
+            binding.restore()
 
     def _copy(self) -> None:
         rooms = {"given": _GIVEN, False: _SMALL, None: _UNKNOWN, True: _WRITTEN}
@@ -125,7 +125,7 @@ class Snapshot:
             tensor, custodian = found.tensor, found.custodian
             if (written := self._habits.written.get(found.name)) is None:
                 self._habits.written[found.name] = False
-            elif not written and not custodian.is_mutable(tensor):
+            elif not written and (_is_plain_argument(found) or not custodian.is_mutable(tensor)):
                 continue
             room = "given" if found.given and written is False else written
             if (size := custodian.size(tensor)) <= rooms[room]:
@@ -133,37 +133,12 @@ class Snapshot:
                 self.copies[id(tensor)] = custodian.copy(tensor)
 
 
-_ABSENT = object()
+@lru_cache(maxsize=1)
+def _state_of_pythons(memory: bytes, spare: float | None) -> Any:
+    """Reading it costs a small step 1%, and its memory shows whether it has moved."""
+    return _PYTHONS.getstate()
 
 
-def _items(binding: Binding) -> Iterator[tuple[Any, Any]]:
-    holder, content = binding.holder, binding.content
-    if isinstance(holder, CellType):
-        yield None, content
-    elif isinstance(holder, dict):
-        yield from content.items()
-    elif not isinstance(holder, set) and not _is_resized(binding):
-        yield from enumerate(content)
-
-
-def _changes(binding: Binding) -> list[tuple[Any, Any]]:
-    """The keys that are bound to something else now, with what they were bound to."""
-    return [(key, old) for key, old in _items(binding) if _current(binding.holder, key) is not old]
-
-
-def _current(holder: Any, key: Any) -> Any:
-    if isinstance(holder, CellType):
-        return holder.cell_contents
-    return holder.get(key, _ABSENT) if isinstance(holder, dict) else holder[key]
-
-
-def _assign(binding: Binding, key: Any, value: Any) -> None:
-    if isinstance(binding.holder, CellType):
-        binding.holder.cell_contents = value
-    else:
-        binding.holder[key] = value
-
-
-def _is_resized(binding: Binding) -> bool:
-    holder = binding.holder
-    return not isinstance(holder, CellType | dict) and len(holder) != len(binding.content)
+def _is_plain_argument(found: Found) -> bool:
+    """Such a one needs no copy until a call is seen to write it. Batch norm's writes are not."""
+    return found.given and not found.is_member and found.custodian.shows_writes(found.tensor)

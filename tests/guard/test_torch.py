@@ -547,6 +547,7 @@ def test_masks_and_metrics_are_no_harm():
 
 
 def test_another_model_is_left_alone_and_a_dead_guard_leaves_no_hook():
+    gc.unfreeze()  # for the guards of earlier tests to go too
     model, optimizer = model_and_optimizer()
     step = ts.guard(whole_step(model, optimizer))
     step(batches(1)[0])
@@ -670,3 +671,17 @@ def test_a_metric_for_each_class_is_no_harm_beside_the_loss():
 
     assert evaluate(batches(1)[0])["recall"].isnan().any()
     assert_blames(harm_of(lambda: evaluate(batches(1, bad=[0])[0])), "log", 1)
+
+
+def test_a_micro_batch_is_replayed_although_its_buffer_has_been_filled_again():
+    model, optimizer = model_and_optimizer()
+    step, buffer = ts.guard(lambda x: loss_of(model, x)), torch.empty(6, 4)
+
+    def train():
+        for index, x in enumerate(batches(8, bad=[4])):
+            step(buffer.copy_(x)).backward()
+            buffer.fill_(1)
+            if index % 4 == 3:
+                optimizer.step(), optimizer.zero_grad()
+
+    assert_blames(harm_of(train), "log", 1)

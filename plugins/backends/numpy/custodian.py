@@ -18,6 +18,8 @@ _GENERATORS = (np.random.Generator, np.random.RandomState)
 
 class NumpyCustodian(Custodian):
     def __init__(self) -> None:
+        self._source: Any = None
+        self._words: Any = b""  # its memory, if it is a Mersenne Twister
         self._raw = b""
         self._state: Any = None
 
@@ -70,9 +72,12 @@ class NumpyCustodian(Custodian):
 
     def random_state(self) -> Callable[[], object]:
         """Reading it takes longer than a small step's checks, so see first whether it has moved."""
-        source, raw = np.random.get_bit_generator(), b""  # type: ignore[attr-defined]
-        if type(source) is np.random.MT19937:
-            raw = ctypes.string_at(source.ctypes.state_address, _TWISTER)
+        source = np.random.get_bit_generator()  # type: ignore[attr-defined]
+        if source is not self._source:
+            self._source, self._words = source, b""
+            if type(source) is np.random.MT19937:
+                self._words = (ctypes.c_char * _TWISTER).from_address(source.ctypes.state_address)
+        raw = bytes(self._words)
         if not raw or raw != self._raw or self._state["has_gauss"]:
             self._raw, self._state = raw, np.random.get_state(legacy=False)
         return partial(np.random.set_state, self._state)

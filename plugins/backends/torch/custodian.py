@@ -57,7 +57,8 @@ class TorchCustodian(Custodian):
         """A write through `.data` has no version, and that is how parameters are often updated."""
         if not isinstance(tensor, Tensor):
             return None
-        return None if self._sentry.is_updated_by_hand(tensor) else private.version(tensor)
+        by_hand = tensor.requires_grad and self._sentry.is_updated_by_hand(tensor)
+        return None if by_hand else private.version(tensor)
 
     def copy(self, tensor: Any) -> Any:
         if not isinstance(tensor, Tensor):
@@ -80,6 +81,9 @@ class TorchCustodian(Custodian):
         is_plain = isinstance(tensor, Tensor) and not torch.nn.parameter.is_lazy(tensor)
         return int(tensor.numel() * tensor.itemsize) if is_plain else 0
 
+    def shows_writes(self, tensor: Any) -> bool:
+        return isinstance(tensor, Tensor) and not tensor.is_inference()
+
     def is_random(self, tensor: Any) -> bool:
         return not isinstance(tensor, Tensor)
 
@@ -100,8 +104,10 @@ class TorchCustodian(Custodian):
             return layout
         if isinstance(item, Optimizer):
             self._steps_in_sight = True
-            groups = enumerate(item.param_groups)
-            return [(f"param_groups[{n}]", group, group.keys() - {"params"}) for n, group in groups]
+            return [
+                (f"param_groups[{n}]", group, group.keys() - {"params"} if thorough else ("lr",))
+                for n, group in enumerate(item.param_groups)
+            ]
         if isinstance(item, GradScaler):
             self._scalers.add(item)
         return [("", vars(item), vars(item))]
@@ -147,8 +153,10 @@ class TorchCustodian(Custodian):
         sentry, checks = self._sentry, self._sentry.checks
         sentry.catch_up()
         sentry.in_call = False
+        if not checks.doubt:
+            return None
         if sentry.optimizers:
-            return None if checks.doubt and checks.is_dropped(sentry.parameters()) else checks.doubt
+            return None if checks.is_dropped(sentry.parameters()) else checks.doubt
         doubt, checks.doubt = checks.doubt, None
         return doubt
 
@@ -170,7 +178,7 @@ class TorchCustodian(Custodian):
         with ExitStack() as undo:
             undo.callback(_set_gradients, parameters, gradients)
             self.discard()
-            undo.enter_context(peers.apart(list(self._sentry.models), parameters))
+            undo.enter_context(peers.apart(self._sentry.models, parameters))
             undo.callback(hooks.subscribe(_Rehearsal(updates, undo)))
             yield
 

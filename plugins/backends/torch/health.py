@@ -3,8 +3,10 @@
 import gc
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from operator import itemgetter
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import Module
@@ -15,10 +17,11 @@ from tensorstep.plugins.backends.torch import private
 from tensorstep.plugins.backends.torch.values import array_of, dense, kinds_of
 
 T = TypeVar("T")
-_Join = Callable[[list[Tensor]], list[Tensor]]  # makes a few tensors with the norm of them all
+_Measure = Callable[[list[Tensor]], float]
 
 _WORTH_JOINING = 1 << 18  # elements; below it, a call for each tensor costs more than a copy
 _GROUP = 6  # tensors of one width, on average, for which it pays to join them apart
+_MOST_MEASURES = 8
 _PLAIN = {Tensor, torch.nn.Parameter}
 _norm = torch.linalg.vector_norm
 
@@ -27,7 +30,7 @@ class Gauge:
     """Measures lists of tensors that look alike from step to step."""
 
     def __init__(self) -> None:
-        self._joins: dict[int, _Join] = {}  # by the length of the list
+        self._measures: dict[object, _Measure] = {}  # by the counts of tensors and elements
 
     def magnitude(self, tensors: list[Tensor]) -> float:
         """At least the largest element's. If it is not finite, look at each tensor to be sure."""
@@ -35,27 +38,47 @@ class Gauge:
             tensors = list(map(private.local_part, tensors))
         if not tensors or not is_readable(tensors[0]):
             return 0.0
-        if (count := len(tensors)) not in self._joins:
-            self._joins[count] = _join_for(tensors)
+        key = len(tensors), sum(map(Tensor.numel, tensors))
+        if len(self._measures) > _MOST_MEASURES:
+            self._measures.clear()
         try:
             with private.beneath_autograd(), private.unwatched():
-                return math.hypot(*[_norm(part).item() for part in self._joins[count](tensors)])
+                if (measure := self._measures.get(key)) is None:
+                    measure = self._measures[key] = _measure_for(tensors)
+                return measure(tensors)
         except RuntimeError:  # they are others now, sparse or integers, or on several devices
-            del self._joins[count]
+            self._measures.clear()
             return math.nan
 
 
-def _join_for(tensors: list[Tensor]) -> _Join:
+def _measure_for(tensors: list[Tensor]) -> _Measure:
     if not tensors[0].is_cpu or sum(map(Tensor.numel, tensors)) > _WORTH_JOINING:
-        return lambda tensors: [torch.stack(private.norms(tensors))]
+        return lambda tensors: float(_norm(torch.stack(private.norms(tensors))))
     widths: dict[object, list[int]] = {}
     for index, tensor in enumerate(tensors):
         widths.setdefault(tensor.shape[1:] if tensor.ndim else None, []).append(index)
-    if None in widths or len(widths) * _GROUP > len(tensors):
-        return lambda tensors: [private.flatten(tensors)]
-    # Those of one width are joined as they are, which takes a third of the time.
-    groups = list(widths.values())
-    return lambda tensors: [torch.cat([tensors[index] for index in group]) for group in groups]
+    pays = min(map(len, widths.values())) > 1 and len(widths) * _GROUP <= len(tensors)
+    if not pays or None in widths or {tensor.dtype for tensor in tensors} != {torch.float32}:
+        return lambda tensors: float(_norm(private.flatten(tensors)))
+    return _joining_by_width(tensors, [itemgetter(*group) for group in widths.values()])
+
+
+def _joining_by_width(tensors: list[Tensor], picks: list[Any]) -> _Measure:
+    """Those of one width are joined as they are, which takes a third of the time."""
+    shapes = [torch.cat(pick(tensors)).shape for pick in picks]
+    whole = np.zeros(sum(map(math.prod, shapes)), np.float32)
+    with torch.inference_mode(False):
+        pieces = torch.split(torch.from_numpy(whole), [math.prod(shape) for shape in shapes])
+        parts = [
+            (pick, p.view(shape)) for pick, p, shape in zip(picks, pieces, shapes, strict=True)
+        ]
+
+    def measure(tensors: list[Tensor]) -> float:
+        for pick, part in parts:
+            torch.cat(pick(tensors), out=part)
+        return math.sqrt(np.vdot(whole, whole))
+
+    return measure
 
 
 def is_readable(tensor: Tensor) -> bool:

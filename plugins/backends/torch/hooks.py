@@ -22,6 +22,8 @@ _HOOK_CALLER = Optimizer.profile_hook_step(print).__code__
 class Subscriber:
     """`frame` is that of the wrapper through which the optimizer calls its hooks."""
 
+    is_wary = False  # whether it needs `before_backward` now
+
     def optimizer_built(self, optimizer: Optimizer) -> None:
         """Or unpickled, or given a saved state."""
 
@@ -113,7 +115,10 @@ def _backward(original: Any) -> Any:
     def backward(roots: Any, *args: Any, **kwargs: Any) -> Any:
         if private.is_being_traced(roots):
             return original(roots, *args, **kwargs)
-        _tell("before_backward")
+        for subscriber in _subscribers:
+            if subscriber.is_wary:
+                _tell("before_backward")
+                break
         result = original(roots, *args, **kwargs)
         _tell("after_backward", roots, accumulates=kwargs.get("accumulate_grad", True))
         return result

@@ -32,7 +32,7 @@ class Keeping(TorchSentry):
     """Gradients are checked before an update, so a stock optimizer seldom needs a copy."""
 
     def __init__(self, post: Post) -> None:
-        self.models: weakref.WeakSet[Module] = weakref.WeakSet()
+        self._models: list[weakref.ref[Module]] = []
         self.undo: list[Callable[[], object]] = []
         self.in_call = False
         self.differentiated = False  # in the latest call
@@ -45,6 +45,10 @@ class Keeping(TorchSentry):
         self._was_risky = False  # any update so far
         self._sources = Sources()
         super().__init__(post)
+
+    @property
+    def models(self) -> list[Module]:
+        return [model for ref in self._models if (model := ref()) is not None]
 
     def parameters(self) -> list[Tensor]:
         return super().parameters() + self.loose()
@@ -64,11 +68,11 @@ class Keeping(TorchSentry):
         return optimizer in self.optimizers and id(optimizer) not in self.stepped
 
     def before_backward(self) -> None:
-        self.differentiated |= self.in_call
         self._unchecked = False  # a replay shows which of the call's passes went wrong
         super().before_backward()
 
     def check_backward(self, roots: Any, accumulates: bool) -> None:
+        self.differentiated |= self.in_call
         if self.learning:
             self._learn(list(leaves_behind(roots)))
         super().check_backward(roots, accumulates)
@@ -94,9 +98,8 @@ class Keeping(TorchSentry):
     def harmed(self, sign: Sign, optimizer: Optimizer | None) -> None:
         restore, self._restore = self._restore, None
         if optimizer and not (self.in_call and restore in self.undo):
-            examine = partial(self._examine, optimizer, restore)
-            sign = replace(sign, notes=(*sign.notes, _UNDONE if restore else _SPOILT))
-            sign = replace(sign, examine=examine)
+            notes = (*sign.notes, _UNDONE if restore else _SPOILT)
+            sign = replace(sign, notes=notes, examine=partial(self._examine, optimizer, restore))
         super().harmed(sign, optimizer)
 
     def _examine(self, optimizer: Optimizer, restore: Callable[[], None] | None, run: Run) -> None:
@@ -122,7 +125,7 @@ class Keeping(TorchSentry):
         known = set(map(id, self.parameters()))
         if new := [leaf for leaf in leaves if id(leaf) not in known]:
             models = models_of(new)
-            self.models.update(models)
+            self._models = list(map(weakref.ref, dict.fromkeys(self.models + models)))
             new += [p for model in models for p in model.parameters() if p.requires_grad]
             self._leaves.update((id(leaf), leaf) for leaf in new if id(leaf) not in known)
         self._adopt(set(map(id, leaves + new)))

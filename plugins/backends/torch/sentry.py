@@ -52,7 +52,7 @@ class TorchSentry(Sentry, hooks.Subscriber):
         """A compiled function puts the dispatcher's state back as it returns, so wait for that."""
         wrapper, previous = None, sys.getprofile()
         for frame, _ in traceback.walk_stack(sys._getframe()):
-            wrapper = frame if frame.f_code.co_name == private.COMPILED_WRAPPER else wrapper
+            wrapper = frame if private.calls_compiled_code(frame) else wrapper
 
         @private.frame_not_compiled
         def wait(frame: FrameType, event: str, argument: object) -> None:
@@ -79,7 +79,7 @@ class TorchSentry(Sentry, hooks.Subscriber):
             self._safely(self._meet, optimizer)
 
     def before_backward(self) -> None:
-        if (self._unchecked or self.checks.doubt) and self.is_on_duty() and not self._stepping:
+        if self.is_wary and self.is_on_duty() and not self._stepping:
             self._safely(self._go_on_without_update)
 
     def after_backward(self, roots: Any, *, accumulates: bool) -> None:
@@ -89,7 +89,7 @@ class TorchSentry(Sentry, hooks.Subscriber):
     def check_backward(self, roots: Any, accumulates: bool) -> None:
         if not accumulates and self.optimizers:
             return
-        self._unchecked = self._may_wait()
+        self.is_wary, self._unchecked = True, self._may_wait()
         sign = self.checks.look_at_loss(roots, self.parameters)
         if not (sign or self._unchecked):
             sign = self.checks.look_at_gradients(self.parameters())
@@ -173,6 +173,7 @@ class TorchSentry(Sentry, hooks.Subscriber):
             return self._skipped()
         if sign := self.checks.after_update(optimizer):
             self.harmed(self._awaited or sign, None if self._awaited else optimizer)
+        self.is_wary = False
         return self._post.updated(self.checks.lingering(optimizer))
 
     def _go_on_without_update(self) -> None:
