@@ -20,6 +20,10 @@ _RELATED = 3  # different tensors that agree
 def computed(side: Side) -> Array:
     """The rows that coverage is counted in: not what only moves, or what nothing comes of."""
     rows = side.chosen & ~side.is_source & ~side.is_spare
+    # An LSTM stacks its last states, whether the caller wants them or not.
+    further = side.trace.columns["slot"] > 0
+    stacked = side.has_role(Role.MOVE) & ~side.is_read & ~side.reading(~further)
+    rows &= ~(stacked & (side.arity > 1)) & ~(further & side.is_read & ~side.read_by(~stacked))
     busy = rows & ~side.is_idle & ~side.is_copy & (side.is_rich | ~side.prints.known)
     return np.asarray(busy if busy.any() else rows if rows.any() else side.chosen)
 
@@ -31,7 +35,7 @@ def coverage(judge: Judge, steps: int) -> Coverage:
     return Coverage(judge.side.label, tensors, with_partner, implied, steps)
 
 
-def why_not_differs(a: Judge, b: Judge, parting: Parting) -> str | None:
+def why_not_differs(a: Judge, b: Judge, parting: Parting, steps: tuple[int, int]) -> str | None:
     """Why a parting tells nothing about the programs."""
     shapes = [judge.side.tensor(row).shape for judge, row in zip((a, b), parting, strict=True)]
     before = a.agrees & a.side.is_rich & ~a.side.is_source & (a.side.arity > 1)
@@ -41,6 +45,8 @@ def why_not_differs(a: Judge, b: Judge, parting: Parting) -> str | None:
         and not a.side.is_parameter[parting.a]
     ):
         return _batches(a.side, parting.a, b.side, parting.b)
+    if _are_batches(*shapes) and steps[0] != steps[1] and a.side.step[parting.a] >= min(steps) - 1:
+        return _fewer_steps(a, b, steps)  # the results of all steps are being gathered
     return None if _are_related(a, b) else _why_unpaired(a, b)
 
 
@@ -53,8 +59,7 @@ def why_not_same(a: Judge, b: Judge, steps: tuple[int, int]) -> str | None:
     if not _are_related(a, b):
         return _why_unpaired(a, b)
     if steps[0] != steps[1] and (a.links.twin.any() or min(shares) < _MOST <= max(shares)):
-        common = counted(min(steps), "step")
-        return f"the runs agree in the {common} that both have, but {step_counts(a, b, steps)}."
+        return _fewer_steps(a, b, steps)
     for judge, other, share in ((a, b, shares[1]), (b, a, shares[0])):
         if _ended_early(judge.side) and share < 1:
             return f"{judge.side.label} ended early. Up to there it agrees with {other.side.label}."
@@ -69,10 +74,13 @@ def why_not_same(a: Judge, b: Judge, steps: tuple[int, int]) -> str | None:
         np.mean(j.links.paired[computed(j.side)]) - s > 0.1
         for j, s in zip((a, b), shares, strict=True)
     ):
-        return (
-            f"rounding errors grow until they would hide a fault. Only {known} is known to agree."
-        )
-    return f"too little could be paired. Only {known} is known to agree."
+        return f"rounding errors grow until they would hide a fault. Known to agree: {known}."
+    return f"too little could be paired. Known to agree: {known}."
+
+
+def _fewer_steps(a: Judge, b: Judge, steps: tuple[int, int]) -> str:
+    common = counted(min(steps), "step")
+    return f"the runs agree in the {common} that both have, but {step_counts(a, b, steps)}."
 
 
 def step_counts(a: Judge, b: Judge, steps: tuple[int, int]) -> str:
@@ -99,14 +107,21 @@ def notes(a: Judge, b: Judge) -> Iterator[str]:
             yield f"{side.label} holds no value or statistics of {counted(lacking, 'tensor')}."
         if left_out := int(np.count_nonzero(side.trace.left_out() & side.of_rank)):
             yield f"{side.label}: --watch or --exclude left out {counted(left_out, 'tensor')}."
-        if not (a.faulty.any() or b.faulty.any()):
-            yield from _loose_ends(judge, judge is a)
+        if side.rehearsed:
+            yield (
+                f"{side.label} begins with random weights that nothing later uses. "
+                f"That part, {counted(side.rehearsed, 'tensor')}, is left out."
+            )
+    excused = np.flatnonzero(a.beyond & a.links.twin)
+    if len(excused) and not (a.faulty.any() or b.faulty.any()):
+        yield f"These differ, with no effect on what follows: {_names(a.side, excused)}."
 
 
-def _loose_ends(judge: Judge, with_pairs: bool) -> Iterator[str]:
-    side = judge.side
-    if with_pairs and len(rows := np.flatnonzero(judge.beyond & judge.links.twin)):
-        yield f"These differ, with no effect on what follows: {_names(side, rows)}."
+def dropout(a: Side, b: Side) -> Iterator[str]:
+    for side, other in ((a, b), (b, a)):
+        if len(side.dropout_masks) and not len(other.dropout_masks):
+            first = side.tensor(side.dropout_masks[0]).name
+            yield f"Only {side.label} draws random masks, first at {first}. Is `eval()` missing?"
 
 
 def _names(side: Side, rows: Array) -> str:
@@ -129,7 +144,7 @@ def _ended_early(side: Side) -> bool:
 
 
 def _are_related(a: Judge, b: Judge) -> bool:
-    if a.links.twin.any():
+    if a.links.twin.any() or a.packed.any():
         return True
     side = a.side
     rich = side.chosen & side.is_rich & ((side.size >= FEW) | (a.links.error < 1e-5))

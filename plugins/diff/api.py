@@ -18,6 +18,7 @@ from tensorstep.plugins.diff.explaining import explain
 from tensorstep.plugins.diff.judging import Judge, Tolerance
 from tensorstep.plugins.diff.matching import Evidence, Links, Matcher
 from tensorstep.plugins.diff.names import twins
+from tensorstep.plugins.diff.packing import vouch_for_packed
 from tensorstep.plugins.diff.parting import Parting, find_parting
 from tensorstep.plugins.diff.side import Side
 
@@ -64,7 +65,15 @@ def compare(
             return result
         # Names may mislead where sizes differ, as when a loop over samples has become one batch.
         nameless = _judged(*_sides(a, b, labels, rank), (pairs[0][:0], pairs[1][:0]), tolerance)
-        return nameless if nameless.outcome is Answer.SAME else result
+        is_better = nameless.outcome is Answer.SAME or _gets_further(nameless, result)
+        return nameless if is_better else result
+
+
+def _gets_further(nameless: Comparison, named: Comparison) -> bool:
+    """Beyond two namesakes of different sizes."""
+    if not named.divergence or named.divergence.error is not None:
+        return False
+    return (nameless.pairing.divergence or 0) > (named.pairing.divergence or 0)
 
 
 def _of_nothing(empty: Side, a: Side, b: Side) -> Comparison:
@@ -78,15 +87,18 @@ def _judged(
     a: Side, b: Side, pairs: tuple[Array, Array], tolerance: Tolerance | None
 ) -> Comparison:
     steps = a.steps, b.steps
-    if len(pairs[0]):
-        pairs = _in_common_steps(a, b, pairs)
     matcher = Matcher(a, b, tolerance.rtol if tolerance else None)
-    matcher.match(pairs)
+    matcher.match(_in_common_steps(a, b, pairs) if len(pairs[0]) else pairs)
     judges = Judge(matcher.links[0], tolerance), Judge(matcher.links[1], tolerance)
     for judge, other in (judges, judges[::-1]):
         judge.weigh(other)
     for judge in judges:
         judge.find_fault()
+    if not len(pairs[0]) and not (a.rehearsed or b.rehearsed):
+        rehearsals = [judge.rehearsal() for judge in judges]
+        if any(rows.any() for rows in rehearsals):
+            return _judged(a.without(rehearsals[0]), b.without(rehearsals[1]), pairs, tolerance)
+    vouch_for_packed(*judges)
     return _answer(matcher, *judges, steps)
 
 
@@ -126,9 +138,10 @@ def _in_common_steps(a: Side, b: Side, pairs: tuple[Array, Array]) -> tuple[Arra
 
 def _answer(matcher: Matcher, a: Judge, b: Judge, steps: tuple[int, int]) -> Comparison:
     parting, divergence = find_parting(matcher, a, b), None
-    doubt = (
-        answering.why_not_differs(a, b, parting) if parting else answering.why_not_same(a, b, steps)
-    )
+    if parting:
+        doubt = answering.why_not_differs(a, b, parting, steps)
+    else:
+        doubt = answering.why_not_same(a, b, steps)
     notes = list(answering.notes(a, b))
     if steps[0] != steps[1] and "step" not in (doubt or ""):
         notes.insert(0, f"The numbers of steps differ: {answering.step_counts(a, b, steps)}.")
@@ -137,6 +150,7 @@ def _answer(matcher: Matcher, a: Judge, b: Judge, steps: tuple[int, int]) -> Com
     elif parting:
         parting, divergence = explain(matcher, a, b, parting)
         outcome, summary = Answer.DIFFERS, f"The runs part at {divergence.a.tensor}."
+        notes = [*answering.dropout(a.side, b.side), *notes]
     else:
         outcome, summary = Answer.SAME, _agreement(a)
         notes += filter(None, map(answering.unmatched, (a, b)))

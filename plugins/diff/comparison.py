@@ -44,11 +44,22 @@ class Difference:
 
 
 @dataclass(frozen=True)
+class Pieces:
+    """The ops in which one run, "a" or "b", computes what is a single fused op in the other."""
+
+    run: str
+    count: int
+    first: Place
+    last: Place
+
+
+@dataclass(frozen=True)
 class Divergence(Difference):
     """Where the runs part. `incoming` is the operands' error, and `limit` what rounding explains.
 
     `operand` is the input or the parameter that differs, if one does. `rearranged` names the
-    operands that agree with their partners only in another order.
+    operands that agree with their partners only in another order. With `pieces`, the results
+    that are compared are those of the fused op and of the last piece.
     """
 
     cause: Origin = Origin.OP
@@ -56,6 +67,7 @@ class Divergence(Difference):
     limit: float | None = None
     operand: Difference | None = None
     rearranged: tuple[str, ...] = ()
+    pieces: Pieces | None = None
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Says of a parting how large it is, and whether inputs, parameters or the op are the cause."""
 
+import re
 from itertools import islice
 from typing import Any
 
@@ -9,7 +10,7 @@ from tensorstep.core.model import Role
 from tensorstep.core.spans import non_finite_counts, stats_line
 from tensorstep.core.verdict import Place
 from tensorstep.core.wording import format_type
-from tensorstep.plugins.diff.comparison import Difference, Divergence, Origin
+from tensorstep.plugins.diff.comparison import Difference, Divergence, Origin, Pieces
 from tensorstep.plugins.diff.judging import Judge
 from tensorstep.plugins.diff.layouts import AS_IT_IS
 from tensorstep.plugins.diff.matching import BEYOND_CHANCE, NEAR, Evidence, Matcher
@@ -17,6 +18,13 @@ from tensorstep.plugins.diff.parting import Parting
 from tensorstep.plugins.diff.side import FEW, Side
 
 _FARTHEST = 12  # ops between a parameter's first numbers and its use
+_MOST_PIECES = 2000
+_SMALL_FUSION = 20  # pieces of a normalisation or an activation
+_FUSED = [  # the smallest first
+    re.compile(r".*(norm.*|softmax|gelu|silu)"),
+    re.compile(r".*(attention|rnn|lstm|gru).*"),
+    re.compile(r".*transformer.*"),
+]
 
 
 def explain(matcher: Matcher, a: Judge, b: Judge, parting: Parting) -> tuple[Parting, Divergence]:
@@ -32,16 +40,50 @@ def explain(matcher: Matcher, a: Judge, b: Judge, parting: Parting) -> tuple[Par
         cause = Origin.PARAMETERS
     elif given or (a.side.is_source[source.a] and b.side.is_source[source.b]):
         cause = Origin.INPUTS
-    facts = _difference(matcher, parting)
+    results, pieces = (parting, None) if given else _unfused(matcher, a, b, parting)
+    facts = _difference(matcher, results)
+    facts |= {"a": place_of(a.side, parting.a), "b": place_of(b.side, parting.b)}
     if given:
         facts["operand"] = Difference(**_difference(matcher, given))
     if cause is Origin.OP:
         facts["rearranged"] = _rearranged(a, b, parting)
     if cause is Origin.OP and a.tolerance is None:
-        sides = list(zip((a, b), parting, strict=True))
-        facts["incoming"] = max(float(judge.allowance.incoming[row]) for judge, row in sides)
-        facts["limit"] = max(float(judge.allowance.limit[row]) for judge, row in sides)
-    return parting, Divergence(**facts, cause=cause)
+        incoming = a.allowance.incoming[parting.a], b.allowance.incoming[parting.b]
+        limits = a.allowance.limit[results.a], b.allowance.limit[results.b]
+        facts |= {"incoming": float(max(incoming)), "limit": float(max(limits))}
+    return results, Divergence(**facts, cause=cause, pieces=pieces)
+
+
+def _unfused(
+    matcher: Matcher, a: Judge, b: Judge, parting: Parting
+) -> tuple[Parting, Pieces | None]:
+    """The two results to compare, where one op of a run stands for several of the other."""
+    ours, theirs = _fusion(a.side, parting.a), _fusion(b.side, parting.b)
+    if ours == theirs:
+        return parting, None
+    judge, row = (b, parting.b) if ours > theirs else (a, parting.a)
+    side, is_open = judge.side, judge.open.__getitem__
+    most = _MOST_PIECES if max(ours, theirs) > 1 else _SMALL_FUSION
+    after = islice(side.walk(row, is_open, forward=True), most if is_open(row) else 0)
+    rows = np.array([row, *after])
+    ends = np.broadcast_arrays(*((parting.a, rows) if judge is b else (rows, parting.b)))
+    gaps = matcher.by_statistics(*ends).error
+    gaps[a.side.size[ends[0]] != b.side.size[ends[1]]] = np.inf
+    gaps[1:][judge.links.paired[rows[1:]] & ~judge.faulty[rows[1:]]] = np.inf
+    best = int(np.argmax(gaps <= 2 * gaps.min()))
+    if np.isinf(gaps[best]):
+        return parting, None
+    before = islice(side.walk(last := int(rows[best]), is_open), _MOST_PIECES)
+    ops = [last, *(at for at in before if is_open(at) and not side.is_source[at])]
+    first = min((at for at in ops if side.is_rich[at]), default=last)
+    pieces = Pieces("ab"[judge is b], len(ops), place_of(side, first), place_of(side, last))
+    return Parting(int(ends[0][best]), int(ends[1][best])), pieces if len(ops) > 1 else None
+
+
+def _fusion(side: Side, row: int) -> int:
+    """How much an op does at once."""
+    kind = side.kind(row)
+    return max((n for n, fused in enumerate(_FUSED, 1) if fused.fullmatch(kind)), default=0)
 
 
 def _rearranged(a: Judge, b: Judge, parting: Parting) -> tuple[str, ...]:
@@ -81,10 +123,11 @@ def _unlike_sources(a: Judge, b: Judge, parting: Parting) -> Parting | None:
     found = []
     for judge, row in ((a, parting.a), (b, parting.b)):
         side = judge.side
-        rows = side.walk(row, lambda at, side=side: side.is_copy[at] and not side.is_source[at])  # type: ignore[misc]
+        rows = side.walk(row, (side.is_copy & ~side.is_source).__getitem__)
         unlike = judge.beyond | ~judge.links.paired & side.prints.known
         found.append([at for at in islice(rows, 50) if side.is_source[at] and unlike[at]])
-    if len(found[0]) != len(found[1]):  # one run has folded or packed its parameters
+    folded = bool(a.side.batch_norm_after(parting.a)) != bool(b.side.batch_norm_after(parting.b))
+    if folded or len(found[0]) != len(found[1]):  # or one run has packed its parameters
         return None
     pairs = (Parting(row, other) for row in found[0] for other in found[1])
     return next((p for p in pairs if a.side.size[p.a] == b.side.size[p.b] > 1), None)

@@ -11,8 +11,9 @@ from tensorstep.core.model import Array
 _WEIGHT_OF_EXTREMES = 0.25
 _WEAKEST_MASK = -9900.0
 _MASK_SLACK = 2e-3  # of the share of masked elements, where that is worked out from the mean
+_NEARLY = 1e-6
 _COMPARISONS = 2_000_000  # that a search may make, beyond a few for each row
-_AT_ONCE = 1 << 16
+_AT_ONCE = 1 << 14
 
 
 class Fingerprints:
@@ -34,6 +35,7 @@ class Fingerprints:
         self.masked = self._holds_masks(low, mean, std)
         self.floor = np.where(self.masked, low / 2, -np.inf)  # what lies below is masked
         self.hidden = self.hidden + np.where(self.masked, mean / low * self.size, 0)
+        self.all_finite = not (self.spoilt.any() or self.hidden.any())
         self.low, self.mean, self.std = (np.where(self.masked, np.nan, x) for x in (low, mean, std))
         self.peak = np.nan_to_num(np.fmax(np.abs(self.low), np.abs(self.high)))
         rms = np.hypot(self.mean, np.nan_to_num(self.std))
@@ -55,8 +57,16 @@ class Fingerprints:
         variance = (self.high - self.mean) * (self.mean - self.low)  # that two values would have
         two_valued = self.constant | (self.std**2 > variance * (1 - 1e-4)) & (self.size > 2)
         two_valued |= self.masked & (self.high == 0) | np.isnan(self.high)
-        odd_number = (self.size == 1) & (np.frexp(self.high)[0] * 64 % 1 > 0)
-        return np.asarray(self.known & (~two_valued | odd_number))
+        telling = self.known & (~two_valued | (self.size == 1) & (self.peak > 0))
+        # Probabilities add up to 1 and average to 1/n, whatever has gone wrong before.
+        rows = np.flatnonzero(telling & (self.high - self.low <= _NEARLY * self.peak))
+        telling[rows] = ~(_is_round(self.high[rows]) | _is_round(1 / self.high[rows]))
+        return np.asarray(telling)
+
+
+def _is_round(numbers: Array) -> Array:
+    digits = np.frexp(numbers)[0] * 128
+    return np.asarray(np.abs(digits / digits.round() - 1) <= _NEARLY)
 
 
 def distance(a: Fingerprints, rows: Array, b: Fingerprints, others: Array) -> Array:
@@ -69,7 +79,7 @@ def distance(a: Fingerprints, rows: Array, b: Fingerprints, others: Array) -> Ar
     moments = np.fmax(gap("mean"), gap("std")) / rms
     extremes = np.fmax(gap("low"), gap("high")) / peak * _WEIGHT_OF_EXTREMES
     found = np.fmax(np.fmax(moments, extremes), 0)
-    if a.spoilt.any() or b.spoilt.any() or a.hidden.any() or b.hidden.any():
+    if not (a.all_finite and b.all_finite):
         slack = (a.masked[rows] | b.masked[others]) * _MASK_SLACK * a.size[rows]
         unlike = (gap("spoilt") > 0) | (gap("hidden") > slack)
         unlike |= (a.table["nan"][rows] > 0) != (b.table["nan"][others] > 0)
@@ -96,16 +106,17 @@ def nearest(
 ) -> tuple[Array, Array]:
     """For each row, the `most` rows of the pool that have its size and are most like it.
 
-    Also their distances, which are infinite where there are too few. Of equally good ones, those
+    Also their distances, which are infinite for other sizes. Of equally good ones, those
     at the same point of the run come first. In a large pool only neighbours in one figure are seen.
     """
-    found, distances = np.zeros((len(rows), most), np.int64), np.full((len(rows), most), np.inf)
     if not len(rows) or not len(pool):
-        return found, distances
+        return np.zeros((len(rows), 1), np.int64), np.full((len(rows), 1), np.inf)
     keys = _sort_keys(b, pool)
     order = np.argsort(keys)
     pool, keys = pool[order], keys[order]
     width = min(max(_COMPARISONS // len(rows), 4), len(pool), 256)
+    most = min(most, width) if width > 4 or len(pool) <= 4 else 2
+    found, distances = np.empty((len(rows), most), np.int32), np.empty((len(rows), most))
     wanted = _sort_keys(a, rows)
     by_key = np.argsort(wanted)  # so that neighbours are read together
     firsts = (np.searchsorted(keys, wanted[by_key]) - width // 2).clip(0, len(pool) - width)
@@ -116,8 +127,8 @@ def nearest(
         gaps[a.size[ours] != b.size[theirs]] = np.inf
         delay = np.abs(ours / len(a.size) - theirs / len(b.size))
         best = np.argsort(gaps + 1e-18 * delay + gaps * delay * 1e-6, axis=1)[:, :most]
-        found[at, : best.shape[1]] = np.take_along_axis(theirs, best, 1)
-        distances[at, : best.shape[1]] = np.take_along_axis(gaps, best, 1)
+        found[at] = np.take_along_axis(theirs, best, 1)
+        distances[at] = np.take_along_axis(gaps, best, 1)
     return found, distances
 
 

@@ -15,6 +15,8 @@ _BLIND = 0.5  # where rounding may explain this much, agreement says nothing
 _SHARP = 1e-3  # an error below which even a few numbers do not agree by chance
 _LOOK_AHEAD = 2  # ops
 _DROP = 15  # an error so many times below the estimate has not been handed on
+_THINNED = 3000  # by so much, a mean over many elements may shrink their error
+_MOST_CARRIERS = 3  # after more pairs that differ, a mean that agrees is no excuse
 _LONGEST_DETOUR = 20_000  # ops, within which the runs must meet again
 _LONGEST_LOSS = 16  # ops, for which a few numbers at the end can vouch
 
@@ -49,6 +51,7 @@ class Judge:
         self.links, self.side, self.tolerance = links, links.side, tolerance
         self.beyond = np.zeros(self.side.count, bool)
         self.faulty = np.zeros(self.side.count, bool)  # those of `beyond` that are not excused
+        self.packed = np.zeros(self.side.count, bool)  # wholes and parts that agree
         if tolerance or (links.twin == self.side.chosen).all() & ~links.error.any():
             self.allowance = Allowance(*np.zeros((3, self.side.count)))
         else:
@@ -112,6 +115,25 @@ class Judge:
         unpaired = ~self.links.paired & side.chosen & side.prints.known
         return np.asarray(unpaired & ~self.vouched & ~side.is_spare)
 
+    def vouch_for(self, rows: list[int]) -> None:
+        """These rows agree with the other run, though they have no partners."""
+        self.packed[rows] = True
+        self.vouched = self.vouched | self.side.spread(self.packed, ~self.faulty, forward=False)
+        self.open = self.open & ~self.vouched
+
+    def rehearsal(self) -> Array:
+        """A pass with random weights before the real one, as Flax's `init` makes."""
+        side = self.side
+        rows = side.is_random & self.open if side.is_random.any() else side.is_random
+        if not rows.any():
+            return np.asarray(rows)
+        rows = side.spread(rows, ~side.is_parameter, forward=True)
+        before = np.arange(side.count) <= np.flatnonzero(rows)[-1]
+        mixed = side.arity > 1
+        if not (rows & mixed).any() or not (self.agrees & self._convincing & mixed & ~before).any():
+            return np.zeros(side.count, bool)
+        return np.asarray(before & ~side.spread(~before, before, forward=False))
+
     @cached_property
     def _convincing(self) -> Array:
         """Pairs that would not agree if anything before them were wrong."""
@@ -131,6 +153,11 @@ class Judge:
             return None
         if side.is_spare[row] and side.epsilon[row] == 0:  # such as the state of a generator
             return []
+        kind = side.kind(row)
+        # The next normalisation undoes most of a wrong epsilon.
+        is_norm = kind.endswith("norm") and kind == links.other.kind(partner)
+        if is_norm and links.paired[side.operands_of(row)].all() and not self.tolerance:
+            return None
         ours, theirs = self._detour(row), self.other._detour(partner)
         if ours is None and theirs is None:
             return None
@@ -163,10 +190,14 @@ class Judge:
         )
         passed: list[int] = []
         met = winding = False
+        carriers = 0  # pairs that have handed the error on
 
         def apart(at: int) -> bool:
             error = self._lasting[at]
             if not self._may_meet[at] or error > limit:
+                return True
+            is_mean = side.size[at] < FEW <= side.size[row] and not self.tolerance
+            if is_mean and (carriers > _MOST_CARRIERS or _THINNED * error > links.error[row]):
                 return True
             # A coarse dtype leaves less room between rounding and what is still paired.
             coarse = winding and self._epsilon[at] > _SHARP / 2 and 4 * error <= links.error[row]
@@ -180,6 +211,7 @@ class Judge:
         for at in side.walk(row, apart, forward=True):
             passed.append(at)
             met |= not apart(at)
+            carriers += bool(self._may_meet[at] and side.size[at] >= FEW and apart(at))
             winding |= not met and links.partner[at] < 0 and side.is_rich[at]
             if len(passed) > _LONGEST_DETOUR:
                 return None

@@ -13,8 +13,10 @@ from tensorstep.plugins.diff.values import Gaps, Values
 
 NEAR = 0.3  # the largest error at which elements still show that two tensors correspond
 BEYOND_CHANCE = 2e-5  # statistics that are this close are of the same elements
+SUMMING = 1e-13  # by which the statistics of equal integers may differ
 _CANDIDATES = 6
 _MOST_SEARCHED = 5000  # rows of a run whose layout is searched for, one by one
+_LONG_RUN = 100_000  # rows; a tenth as many are searched then, as they repeat in each step
 
 
 class Evidence(IntEnum):
@@ -65,7 +67,7 @@ class Links:
         coarse = np.clip(20 * epsilon, 1e-3, NEAR) * (side.epsilon[rows] > 0)
         rich = (side.size[rows] >= FEW) & side.prints.telling[rows]
         coarse = np.where(side.prints.telling[rows], coarse, epsilon)
-        return np.where(rich & valued, NEAR, coarse)
+        return np.where(rich & valued, NEAR, np.maximum(coarse, SUMMING))
 
 
 class Matcher:
@@ -152,7 +154,8 @@ class Matcher:
             hopeful &= ~doubted | better & (distances[:, 0] < BEYOND_CHANCE)
         rows, found, distances, reach = (x[hopeful] for x in (rows, found, distances, reach))
         unsettled = ~self._link_likeliest(links, rows, found[:, 0], distances[:, 0])
-        unsettled = np.flatnonzero(unsettled & ~links.twin[rows])[:_MOST_SEARCHED]
+        most = _MOST_SEARCHED // (10 if side.count > _LONG_RUN else 1)
+        unsettled = np.flatnonzero(unsettled & ~links.twin[rows])[:most]
         for at in counting(unsettled.tolist(), "tensors", len(unsettled)):
             within = distances[at] <= reach[at]
             self._try(links, int(rows[at]), found[at, within].tolist(), float(reach[at]))

@@ -45,6 +45,8 @@ def namesakes(a: Side, b: Side) -> Array:
 
 def twins(a: Side, b: Side) -> tuple[Array, Array]:
     """The rows of A and of B that are twins; none if the runs share too few."""
+    if {site.name for site in a.trace.sites}.isdisjoint(site.name for site in b.trace.sites):
+        return np.zeros(0, int), np.zeros(0, int)
     named = namesakes(a, b)
     alike = named >= 0
     # A trace may lack the edges, and a parameter is what its name says however it was made.

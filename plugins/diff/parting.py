@@ -14,11 +14,12 @@ import numpy as np
 from tensorstep.core.model import Array, Role
 from tensorstep.plugins.diff import fingerprints
 from tensorstep.plugins.diff.judging import Judge
-from tensorstep.plugins.diff.matching import BEYOND_CHANCE, NEAR, Matcher
+from tensorstep.plugins.diff.matching import BEYOND_CHANCE, NEAR, Evidence, Matcher
 from tensorstep.plugins.diff.side import FEW
 
 _MOST_SUSPECTS = 60  # of each run, that are tried against each other
 _MOST_ANCESTORS = 400
+_FOR_PRINTING = {"abs", "absolute", "round", "around"}
 
 
 class Parting(NamedTuple):
@@ -33,6 +34,7 @@ def find_parting(matcher: Matcher, a: Judge, b: Judge) -> Parting | None:
     found = _first_alike(ours, theirs) or _first_faulty(ours, theirs)
     if found is None:
         found = _goes_on(ours, theirs) or _swapped(_goes_on(theirs, ours))
+    found = found or _drops_out(a, b) or _swapped(_drops_out(b, a))
     return found or _shuffled_result(matcher, ours, theirs)
 
 
@@ -66,8 +68,11 @@ class _Suspects:
         ends = self.ends & np.isin(side.size, other.side.size[other.open])
         ends |= self.ends & (side.size >= FEW) & ~side.is_copy & ~side.has_role(Role.MOVE)
         found = side.spread(ends | judge.faulty, judge.open, forward=False) & judge.open
-        found &= ~side.is_source & ~self._prepared
         found[side.count if self.fault is None else self.fault :] = False
+        found &= ~side.is_source
+        if not found.any():
+            return []
+        found &= ~self._prepared
         # Rounding alone may have taken it too far for a partner.
         rows = np.flatnonzero(found)
         lost = np.zeros(side.count, bool)
@@ -76,12 +81,20 @@ class _Suspects:
         found &= ~side.spread(lost & first & side.is_rich, found, forward=True)
         rich = found & side.is_rich & ~lost
         tiers = (
-            rich & self._fed & ~self._regrouped(rich),
+            rich & self._fed,
             rich,
             found & self.ends & side.has_role(Role.DECIDE) & (judge.limit < NEAR),
         )
         rows = np.concatenate([np.flatnonzero(tier)[:_MOST_SUSPECTS] for tier in tiers])
         return list(dict.fromkeys(rows.tolist()))
+
+    @cached_property
+    def is_summary(self) -> Array:
+        """All that comes of it is a few figures or labels, and nothing new is mixed in."""
+        side, is_open = self.side, self.judge.open & ~self.links.twin.any()
+        more = side.reading(side.is_source & side.is_rich & (side.size >= FEW)) | side.is_training
+        more |= self.judge.faulty | self.ends & side.is_rich & (side.size >= FEW)
+        return np.asarray(is_open & ~side.spread(more, is_open, forward=False))
 
     @cached_property
     def _is_weight(self) -> Array:
@@ -103,28 +116,6 @@ class _Suspects:
         side = self.side
         given = self._is_weight | side.has_role(Role.ENTER) | side.is_random
         return side.spread(given, np.ones(side.count, bool), forward=True)
-
-    def _regrouped(self, wanted: Array) -> Array:
-        """Rows that the other run has in several parts, or as a part: q, k and v in one product."""
-        side, other = self.side, self._other.side
-        found = np.zeros(side.count, bool)
-        pool = np.flatnonzero(other.chosen & other.is_rich & ~other.is_source)[:100_000]
-        for row in np.flatnonzero(wanted)[:_MOST_SUSPECTS].tolist():
-            parts = pool[
-                (side.size[row] % other.size[pool] == 0) & (other.size[pool] < side.size[row])
-            ]
-            found[row] = (
-                all(
-                    np.isclose(theirs[parts], ours[row], rtol=BEYOND_CHANCE / 4, atol=0).any()
-                    and ours[row] % 1
-                    for ours, theirs in (
-                        (side.prints.low, other.prints.low),
-                        (side.prints.high, other.prints.high),
-                    )
-                )
-                and not side.has_role(Role.MOVE)[row]
-            )
-        return found
 
     def region(self, row: int) -> Iterator[int]:
         """The ancestors of a row, as far as the first that have partners."""
@@ -179,28 +170,33 @@ def _first_alike(ours: _Suspects, theirs: _Suspects) -> Parting | None:
 
 def _unfolded(ours: _Suspects, row: int, theirs: _Suspects, other: int) -> int:
     """The batch norm after a row, if the other run has folded it into the op before."""
-    norms = [
-        [at for at in side.readers_of(start) if "batchnorm" in side.kind(at)]
-        for side, start in ((ours.side, row), (theirs.side, other))
-    ]
-    is_folded = (
-        norms[0] and not norms[1] and not theirs.links.paired[theirs.side.operands_of(other)].all()
-    )
-    return norms[0][0] if is_folded else row
+    norm = ours.side.batch_norm_after(row)
+    if norm is None or theirs.side.batch_norm_after(other):
+        return row
+    operands, links = theirs.side.operands_of(other), theirs.links
+    is_rescaled = (theirs.side.is_source & theirs.side.is_rich & ~links.paired)[operands].any()
+    is_shuffled = (links.evidence[operands] == Evidence.REORDERED).any()
+    return norm if is_rescaled and not is_shuffled else row
 
 
 def _are_rivals(ours: _Suspects, row: int, theirs: _Suspects, other: int) -> bool:
-    """Two programs may well end by printing different summaries of the same result."""
-    summaries = all(
-        suspects.side.size[at] == 1 and suspects.ends[at] and not suspects.links.twin.any()
-        for suspects, at in ((ours, row), (theirs, other))
-    )
-    if summaries and ours.side.kind(row) != theirs.side.kind(other):
+    if _are_other_summaries(ours, row, theirs, other):
         return False
     # Weights that one run keeps packed have gradients and updates without partners.
     if ours.side.is_training[row] and ours.side.size[row] != theirs.side.size[other]:
         return False
     return _shared(ours, row, theirs, other) > 0
+
+
+def _are_other_summaries(ours: _Suspects, row: int, theirs: _Suspects, other: int) -> bool:
+    """Two programs may well end by printing different figures of the same result."""
+    if not (ours.is_summary[row] and theirs.is_summary[other]):
+        return False
+    size, kinds = ours.side.size[row], {ours.side.kind(row), theirs.side.kind(other)}
+    before = {s.side.kind(x) for s, at in ((ours, row), (theirs, other)) for x in s.ops_before(at)}
+    if (kinds | before) & _FOR_PRINTING:
+        return len(kinds) > 1 or bool(before)
+    return len(kinds) > 1 and bool(size == 1 or size != theirs.side.size[other])
 
 
 def _first_faulty(ours: _Suspects, theirs: _Suspects) -> Parting | None:
@@ -245,6 +241,17 @@ def _goes_on(ours: _Suspects, theirs: _Suspects) -> Parting | None:
     ).any():
         return None
     return Parting(next(iter(ours.ops_before(row)), row), last)
+
+
+def _drops_out(ours: Judge, theirs: Judge) -> Parting | None:
+    """Dropout in one run only is a fault, even where coarse statistics hardly show it."""
+    masks, links = ours.side.dropout_masks, ours.links
+    masks = masks[~links.paired[masks]]
+    if not len(masks) or len(theirs.side.dropout_masks):
+        return None
+    after = ours.side.walk(int(masks[0]), lambda at: True, forward=True)
+    met = next((at for at in after if links.paired[at] and ours.side.is_rich[at]), None)
+    return None if met is None else Parting(int(masks[0]), int(links.partner[met]))
 
 
 def _shuffled_result(matcher: Matcher, ours: _Suspects, theirs: _Suspects) -> Parting | None:

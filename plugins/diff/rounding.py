@@ -7,14 +7,14 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorstep.core.model import Array, Role
-from tensorstep.plugins.diff.matching import Evidence, Links
+from tensorstep.plugins.diff.matching import SUMMING, Evidence, Links
 from tensorstep.plugins.diff.side import FEW, Side
 
 _FLOAT32 = 2.0**-23  # narrower dtypes accumulate in it
 _TF32 = 2.0**-10  # in which accelerators multiply float32 matrices
 _LARGEST_GAIN = 1e9
 _DEEPEST_GAP = 24  # ops without a partner, through which an error is carried
-_MOST_GAINED = 1000  # on the way through them, in a forward pass
+_MOST_GAINED = 1000  # on the way through them, in a forward pass; less where errors are large
 _SCATTER = 4  # pairs, over which an error is remembered where one measurement says little
 _MANY = 64  # elements, over which errors average out
 _NOISE = 0.25  # a tensor with this much error is rounding and little else
@@ -94,9 +94,8 @@ def allowance(links: Links) -> Allowance:
         incoming, expected = guessed.carry(errors, plain)
         incoming = np.where(flow.jumps[rows], expected, np.maximum(incoming, flow.own[rows]))
         # Each estimate errs on the safe side, so a chain of them would explain anything.
-        expected = np.where(
-            side.is_training[rows], expected, np.fmin(expected, _MOST_GAINED * incoming)
-        )
+        most = np.fmin(_MOST_GAINED * incoming, np.fmax(incoming**0.5, 2 * incoming))
+        expected = np.where(side.is_training[rows], expected, np.fmin(expected, most))
         errors[rows] = np.fmax(measured[rows], weight * expected)
         plain[rows] = np.fmax(measured[rows], weight * incoming)
     incoming, expected = flow.of(np.arange(side.count)).carry(errors, plain)
@@ -104,10 +103,9 @@ def allowance(links: Links) -> Allowance:
     # Gradients and updates are sums that nearly cancel, with errors that gather in few elements.
     limit[side.is_training] *= 2.5
     # Statistics average most of an error away, though in float32 they add a little of their own.
-
     limit[averaged] /= np.where(limit[averaged] < 1e-3, 6, 3)
     summing = side.epsilon.clip(2.0**-52, _FLOAT32) * np.sqrt(side.size.clip(0, 1 << 17)) / 16
-    limit[scattered] += summing[scattered]
+    limit[scattered] += np.where(side.epsilon > 0, summing, SUMMING)[scattered]
     limit[expected > _NOISE] = np.inf
     return Allowance(incoming, expected, limit)
 
@@ -149,7 +147,9 @@ class _Flow:
         decides = (side.epsilon == 0) & side.reading(side.epsilon > 0)
         family[decides & (family != Family.ORDER)] = Family.JUMP
         family[(family == Family.ORDER) & (side.epsilon > 0)] = Family.GENTLE  # the sorted values
-        family[(family == Family.JUMP) & ~side.reading(side.epsilon > 0)] = Family.GENTLE
+        # No rounding flips a comparison of integers, or of a mask that is held as 0.0 and 1.0.
+        shaky = (side.epsilon > 0) & (prints.telling | ~prints.known)
+        family[(family == Family.JUMP) & ~side.reading(shaky)] = Family.GENTLE
         self.family, self.jumps = family, np.isin(family, [Family.JUMP, Family.ORDER])
         self._rms = np.where(prints.fill, 0, np.maximum(prints.rms, prints.masked))
         self._terms = np.maximum(side.size[side.first_operand] / prints.size, 1)  # of each element

@@ -62,11 +62,15 @@ def _name(letter: str, place: Place, trace: Trace) -> Span:
     return tensor_span("b:" * (letter == "B") + name, place.execution)._replace(text=name)
 
 
+def _at(letter: str, place: Place) -> list[str | Span]:
+    if not (place.file and place.line):
+        return []
+    where = line_span(place.file, place.line)
+    return ["  at ", where if letter == "A" else where._replace(link=None)]
+
+
 def _op(letter: str, place: Place, trace: Trace) -> Iterator[Block]:
-    line: list[str | Span] = [f"{letter}  ", Span(place.op, Style.STRONG)]
-    if place.file and place.line:
-        where = line_span(place.file, place.line)
-        line += ["  at ", where if letter == "A" else where._replace(link=None)]
+    line: list[str | Span] = [f"{letter}  ", Span(place.op, Style.STRONG), *_at(letter, place)]
     when = [place.phase.value, f"step {place.step}" * bool(place.step)]
     when.append(f"execution {place.execution}" * (place.execution != place.step))
     yield Text([[*line, "  (", _name(letter, place, trace), f", {', '.join(filter(None, when))})"]])
@@ -94,10 +98,17 @@ def _evidence(divergence: Divergence, result: Comparison) -> Iterator[Line]:
             explained = ", and the error is too one-sided or too local for rounding"
         yield f"The op itself differs: its operands {before}{explained * bool(error)}."
     yield from _size("The results", divergence)
+    if pieces := divergence.pieces:
+        letter = pieces.run.upper()
+        trace = result.pairing.a if letter == "A" else result.pairing.b
+        yield f"  {letter} computes this in {pieces.count:,} ops, and the fault may be in any:"
+        for word, place in (("from", pieces.first), ("to  ", pieces.last)):
+            yield [f"    {word} ", _name(letter, place, trace), *_at(letter, place)]
     if divergence.rearranged and (divergence.error or 0) > _GROSS:
         names = ", ".join(divergence.rearranged)
         yield f"  The other run has {names} in another order. Do both ops read it as they should?"
-    name = _name("A", divergence.a, result.pairing.a)
+    compared = pieces.last if pieces and pieces.run == "a" else divergence.a
+    name = _name("A", compared, result.pairing.a)
     yield ""
     yield [Span("In the debugger:    ", Style.FAINT), name._replace(text=name.link or "")]
 

@@ -21,6 +21,7 @@ _MANTISSAS = {"bfloat16": 7, "float16": 10, "float64": 52, "complex128": 52, "fl
 _COPIES = re.compile(r"to|tocopy|copy|cast|astype|convertelementtype|clone|identity|contiguous")
 _READS_NO_ELEMENT = re.compile(r"shapen?|size|rank|(zeros|ones|empty|full)like")
 _RANDOM = re.compile(r".*(rand|normal|uniform|bernoulli|dropout|integers|choice|permutation).*")
+_DROPOUT = re.compile(r"bernoulli|dropout")
 _HAS_WORKSPACE = re.compile(r".*(rnn|lstm|batchnorm).*")  # scratch memory, as a further output
 _LONGEST_IDLE_CHAIN = 10
 
@@ -44,6 +45,7 @@ class Side:
 
     def __init__(self, trace: Trace, label: str, rank: int | None = None) -> None:
         self.trace, self.label, self.rank = trace, label, rank
+        self.rehearsed = 0  # rows that `without` has left out
         self.count = trace.columns.count
         self.step = trace.columns["step"]
         self.size = self.by_form(lambda form: -1 if form.size is None else form.size, np.int64)
@@ -62,6 +64,12 @@ class Side:
         self.readers, self.operands = readers[kept], trace.columns["inputs"][kept]
         self.starts = self._starts(self.readers)
         self.arity = np.diff(self.starts)
+
+    def without(self, rehearsal: Array) -> "Side":
+        side = Side(self.trace, self.label, self.rank)
+        side.rehearsed = int(np.count_nonzero(side.chosen & rehearsal))
+        side.chosen &= ~rehearsal
+        return side
 
     def by_form(self, function: Callable[[Form], Any], dtype: Any) -> Array:
         return np.array(list(map(function, self.trace.forms)), dtype)[self.trace.columns["form"]]
@@ -92,6 +100,9 @@ class Side:
         starts, readers = self._by_operand
         return list(readers[starts[row] : starts[row + 1]].tolist())
 
+    def batch_norm_after(self, row: int) -> int | None:
+        return next((at for at in self.readers_of(row) if "batchnorm" in self.kind(at)), None)
+
     def walk(
         self, row: int, through: Callable[[int], Any], *, forward: bool = False
     ) -> Iterator[int]:
@@ -107,11 +118,13 @@ class Side:
 
     def spread(self, marked: Array, into: Array, *, forward: bool) -> Array:
         """The marked rows, and those of `into` that descend from one or lead to one."""
+        if not marked.any():
+            return marked
         sources, targets = (self.operands, self.readers)[:: 1 if forward else -1]
         open_ = into & ~marked
         edges = np.flatnonzero(open_[targets] & (marked | open_)[sources])[:: 1 if forward else -1]
         marks = bytearray(marked.tobytes())
-        for source, target in zip(sources[edges].tolist(), targets[edges].tolist(), strict=True):
+        for source, target in zip(sources[edges].data, targets[edges].data, strict=True):
             if marks[source]:
                 marks[target] = 1
         return np.frombuffer(marks, bool)
@@ -166,6 +179,15 @@ class Side:
         return self.is_kind(_RANDOM)
 
     @cached_property
+    def dropout_masks(self) -> Array:
+        """The rows in which dropout has drawn zeros. Switched off, it at most copies."""
+        zeros = self.prints.table["zero"]
+        before = np.where(self.prints.telling, zeros[self.first_operand], 0)
+        return np.flatnonzero(
+            self.is_kind(_DROPOUT) & self.chosen & self.is_read & (zeros > before)
+        )
+
+    @cached_property
     def is_rich(self) -> Array:
         """It is neither a constant, nor a mask, nor an index among floats."""
         return np.asarray(self.prints.telling & ((self.epsilon > 0) | (self.usual_epsilon == 0)))
@@ -216,6 +238,7 @@ class Side:
     def steps(self) -> int:
         """A last step with few ops is only what follows the loop."""
         counts = np.bincount(self.step[self.chosen & ~self.is_source], minlength=1)
+        counts = counts[np.argmax(counts > 0) if self.rehearsed else 0 :]
         short = len(counts) > 1 and counts[-1] < np.median(counts[:-1]) / 2
         return len(counts) - bool(short)
 
@@ -229,8 +252,10 @@ class Side:
     def _statistics(self) -> dict[str, Array]:
         """The recorded ones, and those of rows that have only a value."""
         names = ("nan", "neg_inf", "pos_inf", "zero", "min", "max", "mean", "std")
-        table = {name: self.trace.columns[name].astype(np.float64) for name in names}
-        for row in np.flatnonzero(self.has_value & (table["zero"] < 0)).tolist():
+        table = {name: self.trace.columns[name] for name in names}
+        if lacking := np.flatnonzero(self.has_value & (table["zero"] < 0)).tolist():
+            table = {name: column.copy() for name, column in table.items()}
+        for row in lacking:
             self.has_value[row] = False
             with suppress(TensorstepError):  # it counts as not recorded
                 for name, figure in zip(names, self.trace.measure(row), strict=True):

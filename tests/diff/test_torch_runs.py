@@ -204,6 +204,119 @@ def test_unrelated_runs_are_said(record, model, x, values):
     assert (result.outcome, "unrelated" in result.summary) == ("unknown", True)
 
 
+@both_kinds
+def test_packed_projections_agree_with_separate_ones(compare, x, values):
+    weight, x = torch.randn(48, 16) / 4, x[None, None]
+
+    def fused():
+        return F.scaled_dot_product_attention(*(x @ weight.T).chunk(3, -1), is_causal=True)
+
+    def written_out():
+        q, k, v = (x @ part.T for part in weight.chunk(3))
+        return (torch.einsum("...qd,...kd->...qk", q, k) / 4).softmax(-1) @ v
+
+    result = compare(fused, written_out, values=values)
+    found = result.divergence
+    assert found.a.op == "scaled_dot_product_attention"
+    assert (found.pieces.run, found.pieces.last.op) == ("b", "bmm")
+    assert found.error > 0.01
+    assert "the fault may be in any" in str(result)
+
+
+@both_kinds
+def test_a_printed_mean_excuses_no_fault(compare, model, x, values):
+    def classify(model):
+        return model(x).softmax(-1).mean()  # 1/4, whatever the model does
+
+    other = nn.Sequential(copy.deepcopy(model))
+    for wrong in nn.GELU("tanh"), nn.Softplus(0.1):
+        other[0][2] = wrong
+        result = compare(lambda: classify(model), lambda: classify(other), values=values)
+        assert result.divergence.a.op == "gelu"
+
+
+@both_kinds
+@pytest.mark.parametrize("summary", [torch.sum, lambda y: y.exp().sum(1)])
+def test_other_summaries_of_the_result_are_no_finding(compare, model, x, summary, values):
+    deep = nn.Sequential(*[model[:3]] * 8)
+    other = nn.Sequential(nn.Sequential(copy.deepcopy(deep)))
+    result = compare(lambda: deep(x).abs().max(), lambda: summary(other(x)).max(), values=values)
+    assert result.outcome == "same"
+
+
+@both_kinds
+def test_a_first_pass_with_random_weights_is_left_out(compare, model, x, values):
+    def port(activation):
+        for weight in torch.randn(16, 16), model[0].weight:
+            y = activation(F.layer_norm(x @ weight.T + model[0].bias, (16,)))
+            (y @ model[4].weight.T + model[4].bias).sum()
+
+    def original():
+        model(x).sum()
+
+    healthy = compare(original, lambda: port(F.gelu), values=values)
+    assert (healthy.outcome, "random weights" in str(healthy)) == ("same", True)
+    assert compare(original, lambda: port(F.relu), values=values).divergence.a.op == "gelu"
+
+
+@both_kinds
+def test_dropout_in_one_run_is_a_fault_however_little_it_changes(record, x, values):
+    def residual(x, training):
+        return (x + F.dropout(x.sin() / 100, 0.1, training)).tanh()
+
+    a = record(residual, x, False, values=values)
+    result = diff(a, record(residual, x.bfloat16(), True, values=values))
+    assert (result.outcome, "Is `eval()` missing?" in str(result)) == ("differs", True)
+
+
+def test_padding_in_place_is_not_taken_for_rounding(record):
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Conv2d(8, 8, 3, padding=1), nn.BatchNorm2d(8), nn.AvgPool2d(2)).eval()
+    x = torch.rand(4, 8, 8, 8)
+    a = record(model, x)
+    model[0].padding_mode = "circular"
+    assert diff(a, record(model.bfloat16(), x.bfloat16())).divergence.a.op == "convolution"
+
+
+def test_a_mask_held_as_floats_widens_no_tolerance(compare, x):
+    q, k, v = (part[None, None] for part in (x, x.flip(0), x.cos()))
+
+    def written_out():
+        hidden = torch.ones(8, 8).tril() == 0
+        return (q @ k.mT / 4.01).masked_fill(hidden, -1e9).softmax(-1) @ v
+
+    fused = lambda: F.scaled_dot_product_attention(q, k, v, is_causal=True)  # noqa: E731
+    assert compare(fused, written_out).outcome == "differs"
+
+
+@both_kinds
+def test_an_epsilon_that_the_next_norm_undoes_is_found(compare, x, values):
+    def twice(x):
+        return F.layer_norm(F.layer_norm(x, (16,)).relu(), (16,), eps=0).tanh()
+
+    port = nn.Sequential(nn.LayerNorm(16, 1e-3), nn.ReLU(), nn.LayerNorm(16, 0), nn.Tanh())
+    assert compare(twice, port, x, values=values).divergence.b.scope == "0"
+
+
+def test_last_states_that_nothing_reads_do_not_count(compare, x):
+    lstm, x = nn.LSTM(16, 8, 2, bidirectional=True), x.view(4, 2, 16)
+
+    def unfused():
+        with torch.backends.mkldnn.flags(enabled=False):
+            return lstm(x)[0].mean(0)
+
+    assert compare(lambda: lstm(x)[0].mean(0), unfused).coverage[0].tensors <= 7
+
+
+def test_gathering_fewer_steps_is_no_fault(compare, model, x):
+    def evaluate(model, batches):
+        return torch.cat([model(batch) for batch in x.split(2)[:batches]]).softmax(-1)
+
+    other = nn.Sequential(copy.deepcopy(model))
+    result = compare(lambda: evaluate(model, 4), lambda: evaluate(other, 3))
+    assert (result.outcome, "the 3 steps that both have" in result.summary) == ("unknown", True)
+
+
 def test_a_small_common_part_is_never_the_same(compare, model, x):
     result = compare(lambda: model(x), lambda: train(model, x, steps=1))
     assert result.outcome == "unknown"
