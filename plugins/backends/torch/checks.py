@@ -128,7 +128,8 @@ class Checks:
         if size + self._size < _TAME and is_stock(optimizer) and not known.narrow:
             return None
         states = [(p, *item) for p in updated for item in state_of(optimizer, p, ("step",)).items()]
-        for bad in spoilt([state for *_, state in states if state.is_floating_point()])[:1]:
+        inexact = [state for *_, state in states if state.is_floating_point()]
+        for bad in spoilt(inexact, known.gauge.magnitude(inexact))[:1]:
             parameter, key = next((p, key) for p, key, state in states if state is bad)
             [name] = names_of([parameter], updated)
             return self._sign(Harm.STATE, bad, f"the optimizer state {name}.{key}")
@@ -184,7 +185,7 @@ class Checks:
         """Without `named` it goes by its attribute, since it may be found at every step."""
         alive = ((private.member(module, name), name) for ref, name in slots if (module := ref()))
         buffers = {buffer: name for buffer, name in alive if buffer is not None}
-        for bad in spoilt(list(buffers))[:1]:
+        for bad in spoilt(list(buffers), self._gauge.magnitude(list(buffers)))[:1]:
             [name] = names_of([bad], parameters) if named else [buffers[bad]]
             return self._sign(Harm.STATE, bad, f"the buffer {name}")
         return None
