@@ -2,8 +2,6 @@
 
 import argparse
 import contextlib
-import io
-import statistics
 import tempfile
 import time
 import warnings
@@ -11,6 +9,7 @@ from pathlib import Path
 
 import torch
 from models import MODELS, training_step
+from timing import seconds_per_step, show, show_share, slowdowns
 
 import tensorstep as ts
 
@@ -22,22 +21,10 @@ TARGETS = {
 STEPS = {"mlp": 60, "gpt": 4, "conv": 8, "gpt2": 10}
 
 
-def seconds_per_step(step, context, steps):
-    """The mean, so that work which is done only now and then counts too."""
-    with contextlib.redirect_stderr(io.StringIO()), context:
-        step()  # the first step names every site
-        step()
-        wait_for_device()
-        start = time.perf_counter()
-        for _ in range(steps):
-            step()
-        wait_for_device()
-        return (time.perf_counter() - start) / steps
-
-
-def wait_for_device():
+def clock():
     if torch.cuda.is_initialized():
         torch.cuda.synchronize()
+    return time.perf_counter()
 
 
 def warm_page_cache(path):
@@ -49,47 +36,44 @@ def warm_page_cache(path):
     path.unlink()
 
 
+def measure(name, args, trace):
+    step = training_step(name, args.device)
+    modes = {
+        "plain": contextlib.nullcontext,
+        "detect_anomaly": torch.autograd.detect_anomaly,
+        "watch": ts.watch,
+        "stats": lambda: ts.record(trace),
+        "values": lambda: ts.record(trace, values=True),
+    }
+
+    def seconds(mode):
+        trace.unlink(missing_ok=True)
+        if mode == "values" and not args.cold:
+            warm_page_cache(trace)
+        return seconds_per_step(step, STEPS[name], modes[mode](), clock)
+
+    if args.device == "cpu":
+        targets = {mode: by_model.get(name) for mode, by_model in TARGETS.items()}
+        show(slowdowns(name, seconds, ["detect_anomaly", *TARGETS], args.rounds), targets)
+    else:  # one step of gpt2's values would pass the disk budget
+        print(torch.cuda.get_device_name(args.device))
+        ratios = slowdowns(name, seconds, ["detect_anomaly", "watch", "stats"], args.rounds)
+        show_share(ratios, "watch", "detect_anomaly", 0.5)
+        show_share(ratios, "stats", "detect_anomaly")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", default=list(MODELS))
-    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--cold", action="store_true", help="do not warm the page cache first")
     parser.add_argument("--device", default="cpu", help="such as cuda, with the model gpt2")
     args = parser.parse_args()
     torch.set_num_threads(1)
     warnings.simplefilter("ignore")
     with tempfile.TemporaryDirectory() as folder:
-        trace = Path(folder, "benchmark.tstep")
-        modes = {
-            "plain": contextlib.nullcontext,
-            "detect_anomaly": torch.autograd.detect_anomaly,
-            "watch": ts.watch,
-            "stats": lambda: ts.record(trace),
-            "values": lambda: ts.record(trace, values=True),
-        }
-        targets = TARGETS
-        if args.device != "cpu":
-            print(torch.cuda.get_device_name(args.device))
-            del modes["values"]  # one step of gpt2 would pass the disk budget
         for name in args.models:
-            step, times = training_step(name, args.device), {mode: [] for mode in modes}
-            for _ in range(args.rounds):  # interleaved, so that drift hits all modes alike
-                for mode, context in modes.items():
-                    if mode == "values" and not args.cold:
-                        warm_page_cache(trace)
-                    times[mode].append(seconds_per_step(step, context(), STEPS[name]))
-                    trace.unlink(missing_ok=True)
-            plain = statistics.median(times.pop("plain"))
-            print(f"{name}: plain {plain * 1000:.1f} ms")
-            if args.device != "cpu":  # watching may add half of what detect_anomaly adds
-                peer = statistics.median(times["detect_anomaly"]) / plain
-                targets = {"watch": {name: round((1 + peer) / 2, 2)}}
-            for mode, seconds in times.items():
-                ratio, target = statistics.median(seconds) / plain, targets.get(mode, {}).get(name)
-                verdict = (
-                    f"target {target}: {'met' if ratio <= target else 'MISSED'}" if target else ""
-                )
-                print(f"  {mode:15}{ratio:6.2f}x  {verdict}")
+            measure(name, args, Path(folder, "benchmark.tstep"))
 
 
 if __name__ == "__main__":
