@@ -19,7 +19,7 @@ from tensorstep.plugins.backends.torch.values import array_of, dense, kinds_of
 T = TypeVar("T")
 _Measure = Callable[[list[Tensor]], float]
 
-_WORTH_JOINING = 2048  # elements on average; below it, a call for each costs more than a copy
+_WORTH_JOINING = 1 << 18  # elements; below it, a call for each tensor costs more than a copy
 _GROUP = 6  # tensors of one width, on average, for which it pays to join them apart
 _MOST_MEASURES = 8
 _PLAIN = {Tensor, torch.nn.Parameter}
@@ -52,7 +52,7 @@ class Gauge:
 
 
 def _measure_for(tensors: list[Tensor]) -> _Measure:
-    if not tensors[0].is_cpu or sum(map(Tensor.numel, tensors)) > _WORTH_JOINING * len(tensors):
+    if not tensors[0].is_cpu or sum(map(Tensor.numel, tensors)) > _WORTH_JOINING:
         return lambda tensors: float(_norm(torch.stack(private.norms(tensors))))
     widths: dict[object, list[int]] = {}
     for index, tensor in enumerate(tensors):
