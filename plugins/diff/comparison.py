@@ -1,5 +1,6 @@
 """What a comparison of two runs came to."""
 
+import shutil
 from dataclasses import asdict, dataclass, field
 from enum import StrEnum
 from typing import Any
@@ -105,7 +106,9 @@ class Comparison(Result):
     def document(self, view: View | None = None) -> Document:
         from tensorstep.plugins.diff.screen import screen
 
-        return screen(self, view.width if view else 100)
+        # `tensorstep diff` shows this as a script's output, though often on a terminal.
+        fitted = view.width if view and view.fitted else None
+        return screen(self, fitted or shutil.get_terminal_size((100, 24)).columns)
 
     def as_json(self) -> dict[str, Any]:
         return {

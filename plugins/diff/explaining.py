@@ -20,6 +20,7 @@ from tensorstep.plugins.diff.side import FEW, Side
 _FARTHEST = 12  # ops between a parameter's first numbers and its use
 _MOST_PIECES = 2000
 _SMALL_FUSION = 20  # pieces of a normalisation or an activation
+_GATES = re.compile(r"exp|.*softmax|tanh")
 _FUSED = [  # the smallest first
     re.compile(r".*(norm.*|softmax|gelu|silu)"),
     re.compile(r".*(attention|rnn|lstm|gru).*"),
@@ -70,6 +71,8 @@ def _unfused(
     gaps = matcher.by_statistics(*ends).error
     gaps[a.side.size[ends[0]] != b.side.size[ends[1]]] = np.inf
     gaps[1:][judge.links.paired[rows[1:]] & ~judge.faulty[rows[1:]]] = np.inf
+    if max(ours, theirs) > 1:  # what comes before attention's softmax is not its result
+        gaps[rows < min(rows[side.is_kind(_GATES)[rows]], default=0)] = np.inf
     best = int(np.argmax(gaps <= 2 * gaps.min()))
     if np.isinf(gaps[best]):
         return parting, None

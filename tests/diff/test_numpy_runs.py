@@ -192,3 +192,9 @@ def test_cancellation_is_no_fault(record, values):
 
     a, b = (record(centre, x, values=values) for x in (X, X.astype(np.float32)))
     assert diff(a, b).outcome != "differs"
+
+
+def test_the_plot_fits_the_terminal(compare, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "60")
+    lines = str(compare(network, lambda: network(scale=1.01))).splitlines()
+    assert 50 < max(len(line) for line in lines if "└" in line) <= 60
