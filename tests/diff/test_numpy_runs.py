@@ -125,13 +125,6 @@ def test_integers_are_exact(compare, values):
     assert compare(lambda: count(0), lambda: count(1), values=values).divergence.a.op == "add"
 
 
-def test_equal_integers_pair_though_their_statistics_were_summed_otherwise(compare):
-    image = np.random.default_rng(3).integers(0, 255, (12, 16, 16, 3), dtype=np.uint8)
-    turned = np.ascontiguousarray(image.T)
-    result = compare(lambda: np.tanh(image / 255), lambda: np.tanh(turned * 0.0039), values=False)
-    assert result.divergence.a.op == "div"
-
-
 def test_large_integers_are_not_rounded(compare):
     numbers = np.arange(20) + 2**60
     assert compare(lambda: numbers + 1, lambda: numbers + 2).outcome == "differs"

@@ -1,5 +1,6 @@
 import copy
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -226,7 +227,7 @@ def test_packed_projections_agree_with_separate_ones(compare, x, values):
 @both_kinds
 def test_a_printed_mean_excuses_no_fault(compare, model, x, values):
     def classify(model):
-        return model(x).softmax(-1).mean()  # 1/4, whatever the model does
+        return model(x)[:, :3].softmax(-1).mean()  # 1/3, whatever the model does
 
     other = nn.Sequential(copy.deepcopy(model))
     for wrong in nn.GELU("tanh"), nn.Softplus(0.1):
@@ -271,11 +272,12 @@ def test_dropout_in_one_run_is_a_fault_however_little_it_changes(record, x, valu
 
 def test_padding_in_place_is_not_taken_for_rounding(record):
     torch.manual_seed(0)
-    model = nn.Sequential(nn.Conv2d(8, 8, 3, padding=1), nn.BatchNorm2d(8), nn.AvgPool2d(2)).eval()
-    x = torch.rand(4, 8, 8, 8)
+    layers = [nn.Conv2d(8, 8, 1), nn.ReLU(), nn.Conv2d(8, 8, 3, padding=1), nn.BatchNorm2d(8)]
+    layers += [nn.ReLU(), nn.AvgPool2d(2), nn.Flatten(), nn.Linear(128, 10), nn.LogSoftmax(-1)]
+    model, x = nn.Sequential(*layers).eval(), torch.randn(4, 8, 8, 8) + 1
     a = record(model, x)
-    model[0].padding_mode = "circular"
-    assert diff(a, record(model.bfloat16(), x.bfloat16())).divergence.a.op == "convolution"
+    model[2].padding_mode = "circular"
+    assert diff(a, record(model.bfloat16(), x.bfloat16())).divergence.a.scope == "2"
 
 
 def test_a_mask_held_as_floats_widens_no_tolerance(compare, x):
@@ -306,6 +308,16 @@ def test_last_states_that_nothing_reads_do_not_count(compare, x):
 
     # Four directions, two joins and the mean.
     assert compare(pooled, pooled).coverage[0].tensors == 7
+
+
+def test_equal_integers_pair_though_their_statistics_were_summed_otherwise(compare):
+    image = np.random.default_rng(0).integers(0, 255, (12, 16, 16, 3), dtype=np.uint8)
+
+    def original():
+        return torch.from_numpy(image).permute(0, 3, 1, 2).float().div(255).tanh()
+
+    result = compare(original, lambda: np.tanh(image * 0.0039), values=False)
+    assert result.divergence.a.op == "div"
 
 
 def test_gathering_fewer_steps_is_no_fault(compare, model, x):
