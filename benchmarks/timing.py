@@ -8,10 +8,10 @@ import time
 WARM_UP = 2  # the first steps from a line compile, and name its ops
 
 
-def seconds_per_step(step, steps, context=None, clock=time.perf_counter):
+def seconds_per_step(step, steps, context=None, clock=time.perf_counter, warm_up=WARM_UP):
     """The mean, so that work which is done only now and then counts too."""
     with contextlib.redirect_stderr(io.StringIO()), context or contextlib.nullcontext():
-        for number in range(-WARM_UP, steps):
+        for number in range(-warm_up, steps):
             if not number:
                 start = clock()
             step()

@@ -33,7 +33,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 _MOST_PENDING = 32  # calls whose backward pass is their caller's
 _BLIND_CALLS = 3
-_COMPILER = "compile_wrapper"  # the function through which torch.compile calls its code
+_COMPILER = "_TorchDynamoContext."  # through which torch.compile calls its code
 _ABOUT_VALUES = re.compile(r"\b(nans?|infs?|(non-?)?finite|invalid values?)\b", re.IGNORECASE)
 
 
@@ -52,7 +52,7 @@ def guard(function: F) -> F:
         owner = args[0] if is_method and args and type(args[0]).__weakrefoffset__ else None
         if (one := guards.get(id(owner))) is None:
             frame: FrameType | None = sys._getframe()
-            while frame is not None and frame.f_code.co_name != _COMPILER:
+            while frame is not None and not frame.f_code.co_qualname.startswith(_COMPILER):
                 frame = frame.f_back
             if frame is not None:  # any call that we made from here would be compiled
                 raise TensorstepError("put ts.guard around torch.compile, and not inside it")

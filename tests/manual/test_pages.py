@@ -78,7 +78,7 @@ def test_a_page_shows_what_happens(page, tmp_path, monkeypatch):
     examples = shutil.copytree(ROOT / "examples", tmp_path / "examples")
     monkeypatch.chdir(tmp_path if page == "README.md" else examples)
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
-    environment = os.environ | {"PATH": path, "TERM": "dumb"}
+    environment = os.environ | {"PATH": path, "TERM": "dumb", "COLUMNS": "160", "LINES": "200"}
     code, unused = "", None
     for block in blocks_to_run(page):
         if block.file:
