@@ -1,6 +1,7 @@
 """Slowdown of NumPy and plain Python code, beside np.seterr(all="raise")."""
 
 import argparse
+import os
 import subprocess
 import sys
 import tempfile
@@ -94,6 +95,7 @@ def main():
     parser.add_argument("workloads", nargs="*", default=list(WORKLOADS))
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
+    os.environ["OMP_NUM_THREADS"] = "1"  # idle BLAS threads spin, which counts as CPU time
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "workload.py")
         for workload in args.workloads:
