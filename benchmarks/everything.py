@@ -2,7 +2,7 @@
 
     tox --notest && python benchmarks/everything.py [PATTERN]
 
-Each runs in the tox environment that has its framework. It takes about half an hour, and nothing
+Each runs in the tox environment that has its framework. It takes about 25 minutes, and nothing
 else should run meanwhile.
 """
 
