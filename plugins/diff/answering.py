@@ -63,10 +63,13 @@ def why_not_same(a: Judge, b: Judge, steps: tuple[int, int]) -> str | None:
     for judge, other, share in ((a, b, shares[1]), (b, a, shares[0])):
         if _ended_early(judge.side) and share < 1:
             return f"{judge.side.label} ended early. Up to there it agrees with {other.side.label}."
-    if max(shares) >= _MOST and min(shares) >= _LEAST:
+    is_pooled = a.packed.any() and not a.links.paired[computed(a.side)].any()
+    if max(shares) >= _MOST and min(shares) >= _LEAST and not is_pooled:
         return None
     if batches := _other_batches(a, b):
         return batches
+    if is_pooled:
+        return "no tensor has a partner, though the statistics of several together agree."
     known = " and ".join(
         f"{share:.0%} of {j.side.label}" for j, share in zip((a, b), shares, strict=True)
     )
@@ -122,6 +125,14 @@ def dropout(a: Side, b: Side) -> Iterator[str]:
         if len(side.dropout_masks) and not len(other.dropout_masks):
             first = side.tensor(side.dropout_masks[0]).name
             yield f"Only {side.label} draws random masks, first at {first}. Is `eval()` missing?"
+
+
+def rebatched(a: Judge, b: Judge) -> Iterator[str]:
+    """Of runs that come to the same results, though they begin with other numbers of samples."""
+    row, other = (int(computed(judge.side).argmax()) for judge in (a, b))
+    shapes = a.side.tensor(row).shape, b.side.tensor(other).shape
+    if not a.links.paired[row] and _are_batches(*shapes):
+        yield f"The results agree, though {_batches(a.side, row, b.side, other)}"
 
 
 def _names(side: Side, rows: Array) -> str:

@@ -153,6 +153,7 @@ def _answer(matcher: Matcher, a: Judge, b: Judge, steps: tuple[int, int]) -> Com
         notes = [*answering.dropout(a.side, b.side), *notes]
     else:
         outcome, summary = Answer.SAME, _agreement(a)
+        notes += answering.rebatched(a, b)
         notes += filter(None, map(answering.unmatched, (a, b)))
     covered = answering.coverage(a, steps[0]), answering.coverage(b, steps[1])
     pairing = _pairing(matcher, parting)

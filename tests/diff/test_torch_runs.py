@@ -320,6 +320,20 @@ def test_equal_integers_pair_though_their_statistics_were_summed_otherwise(compa
     assert result.divergence.a.op == "div"
 
 
+@both_kinds
+def test_the_same_data_in_other_batches_is_said(compare, values):
+    layers = nn.Sequential(nn.Linear(16, 32), nn.ReLU(), nn.Linear(32, 4))
+    data = torch.randn(32, 16)
+
+    def evaluate(size, gather):
+        return lambda: gather([layers(batch) for batch in data.split(size)])
+
+    apart = compare(evaluate(8, list), evaluate(16, list), values=values)
+    assert (apart.outcome, "batch sizes differ" in apart.summary) == ("unknown", True)
+    gathered = compare(evaluate(8, torch.cat), evaluate(16, torch.cat), values=values)
+    assert "batch sizes differ" in str(gathered)
+
+
 def test_gathering_fewer_steps_is_no_fault(compare, model, x):
     def evaluate(model, batches):
         return torch.cat([model(batch) for batch in x.split(2)[:batches]]).softmax(-1)
