@@ -1,4 +1,4 @@
-"""What the backends of graphs and compiled code share in reporting an op that has run."""
+"""What backends share in reporting an op that has run, or one that they could not check."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager

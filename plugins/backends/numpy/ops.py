@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from tensorstep.core.capture.record import Op, Value
+from tensorstep.core.capture.reporter import give_up_on
 from tensorstep.core.capture.run import Run
-from tensorstep.core.errors import describe
 from tensorstep.core.model import Role
 from tensorstep.plugins.backends.numpy.arguments import (
     Call,
@@ -220,7 +220,7 @@ class Ops:
     def _give_up(self, frame: FrameType, error: Exception) -> None:
         where = self._run.sources.innermost(frame)
         line = f" at {where.file}:{where.line}" if where else ""
-        self._run.alert(f"a NumPy op{line} could not be checked ({describe(error)[:200]})")
+        give_up_on(self._run, f"a NumPy op{line}", error)
 
 
 def _counts(item: Any, pending: Pending) -> bool:

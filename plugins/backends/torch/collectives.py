@@ -11,8 +11,8 @@ import torch.distributed as dist
 from torch import Tensor
 
 from tensorstep.core.capture.record import LiveSite, Record, Value
+from tensorstep.core.capture.reporter import give_up_on
 from tensorstep.core.capture.run import Run
-from tensorstep.core.errors import describe
 from tensorstep.core.model import Role
 from tensorstep.core.rank import RECEIVE, SEND, Rank
 from tensorstep.plugins.backends.torch import held, private
@@ -70,7 +70,7 @@ class Collectives:
         try:
             action(*arguments)
         except Exception as error:
-            self._run.alert(f"torch's {name} could not be checked ({describe(error)[:200]})")
+            give_up_on(self._run, f"torch's {name}", error)
 
     def _send(self, name: str, tensors: Any, frame: FrameType | None, sent: list[Value]) -> None:
         records, site = self._records, self._site(name + SEND, Role.MAP, frame)

@@ -12,8 +12,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from tensorstep.core.capture.reporter import give_up_on
 from tensorstep.core.capture.run import Run
-from tensorstep.core.errors import describe
 from tensorstep.plugins.backends.torch import private
 from tensorstep.plugins.backends.torch.ops import Ops
 from tensorstep.plugins.backends.torch.places import Places
@@ -74,7 +74,7 @@ class Detours:
             if modes and not self._run.busy:
                 self._report(made, given)
         except Exception as error:
-            self._run.alert(f"a gradient could not be checked ({describe(error)[:200]})")
+            give_up_on(self._run, "a gradient", error)
         finally:
             private.put_modes_back(modes)
 

@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 
 from tensorstep.core.capture.record import LiveSite, Op, Record, Value
+from tensorstep.core.capture.reporter import give_up_on
 from tensorstep.core.capture.run import Run
-from tensorstep.core.errors import describe
 from tensorstep.plugins.backends.torch import held, private
 from tensorstep.plugins.backends.torch.collectives import Collectives
 from tensorstep.plugins.backends.torch.particulars import Particulars, preserved
@@ -174,7 +174,7 @@ class Ops(private.Mode):  # type: ignore[no-untyped-call]
                 self._run.tell("failed", Op(site, operands), error)
 
     def _give_up(self, plan: Plan, error: Exception) -> None:
-        self._run.alert(f"torch's {plan.name} could not be checked ({describe(error)[:200]})")
+        give_up_on(self._run, f"torch's {plan.name}", error)
 
 
 def _holds_nothing(shape: Sequence[Any]) -> bool:

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from tensorstep.core.capture.record import LiveSite, Op, Provenance, Record, Value
+from tensorstep.core.capture.reporter import OpRoute
 from tensorstep.core.capture.run import Run
 from tensorstep.core.capture.tracer import Tracer
 from tensorstep.core.model import UNCHECKED, Role
@@ -18,7 +19,6 @@ from tensorstep.plugins.backends.torch import held
 from tensorstep.plugins.backends.torch.places import Places
 from tensorstep.plugins.backends.torch.probes import Probe, probe
 from tensorstep.plugins.backends.torch.queueing import Queue
-from tensorstep.plugins.backends.torch.routes import Route
 from tensorstep.plugins.backends.torch.values import (
     DTYPE_NAMES,
     SUMMABLE,
@@ -136,7 +136,7 @@ class Records:
         *,
         in_place: bool = False,
         kinds: int | None = None,
-        route: Route | None = None,
+        route: OpRoute | None = None,
     ) -> list[TorchValue]:
         """Record an op's outputs, and tell who wants to know."""
         inputs = [operand.record for operand in operands if isinstance(operand, Value)]

@@ -1,22 +1,21 @@
 """Where an op that only moves elements puts each one, found by running it on stand-ins."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from tensorstep.core.capture.reporter import OpRoute
 from tensorstep.core.model import Array, Role
 from tensorstep.plugins.backends.torch.plans import Plan
 from tensorstep.plugins.backends.torch.values import array_of
 
-Route = Callable[[Sequence[Array]], Array | None]
-
 _MOVED = object()  # in place of a floating-point tensor, which a route must not keep alive
 
 
-def route_of(plan: Plan, args: Any, kwargs: Any) -> Route | None:
+def route_of(plan: Plan, args: Any, kwargs: Any) -> OpRoute | None:
     if plan.role is not Role.MOVE or plan.first or plan.name in ("sort", "topk") or "out" in kwargs:
         return None
     return partial(_move, plan, _outline(args), kwargs)

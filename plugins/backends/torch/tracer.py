@@ -12,9 +12,9 @@ import torch
 from torch import Tensor
 
 from tensorstep.core.capture.record import Value
+from tensorstep.core.capture.reporter import give_up_on
 from tensorstep.core.capture.run import Clock, Run
 from tensorstep.core.capture.tracer import Tracer, patch
-from tensorstep.core.errors import describe
 from tensorstep.core.model import Phase
 from tensorstep.plugins.backends.torch import hooks, keras_steps, private
 from tensorstep.plugins.backends.torch.detours import Detours
@@ -117,7 +117,7 @@ class TorchTracer(Tracer, hooks.Subscriber):
             run.busy = True
             return action(*arguments)
         except Exception as error:
-            run.alert(f"{what} could not be checked ({describe(error)[:200]})")
+            give_up_on(run, what, error)
             return None
         finally:
             run.busy = Run.current is not run
